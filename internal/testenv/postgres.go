@@ -1,0 +1,87 @@
+package testenv
+
+import (
+	"context"
+	"fmt"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"slices"
+	"strconv"
+	"syscall"
+	"testing"
+
+	"github.com/jackc/pgx/v5/pgconn"
+)
+
+// A PostgresOption changes the server that [Postgres] uses.
+type PostgresOption int
+
+// Fsync makes commits wait for the disk, as in production. Without it they
+// survive a crash of any process, but not of the machine.
+const Fsync PostgresOption = 1
+
+var sharedPostgres shared[bool, string]
+
+// Postgres creates an empty database, on a server that the package's tests
+// share, and returns its postgres:// URL. The user is a superuser and needs no
+// password.
+func Postgres(t testing.TB, opts ...PostgresOption) string {
+	t.Helper()
+	fsync := slices.Contains(opts, Fsync)
+	addr := sharedPostgres.get(fsync, func() string { return startPostgres(t, fsync) })
+	dsn := func(database string) string {
+		return fmt.Sprintf("postgres://postgres@%s/%s?sslmode=disable", addr, database)
+	}
+
+	ctx, cancel := context.WithTimeout(t.Context(), Patience)
+	defer cancel()
+	conn, err := pgconn.Connect(ctx, dsn("postgres"))
+	must(t, "connect to PostgreSQL", err)
+	defer func() { _ = conn.Close(ctx) }()
+	name := Prefix(t)
+	must(t, "create a database", conn.Exec(ctx, "CREATE DATABASE "+name).Close())
+	return dsn(name)
+}
+
+func startPostgres(t testing.TB, fsync bool) (addr string) {
+	t.Helper()
+	bin := postgresBin(t)
+	dir := tempDir(t, atExit)
+	command := func(program string, args ...string) *exec.Cmd {
+		cmd := exec.Command(filepath.Join(bin, program), append([]string{"-D", dir}, args...)...)
+		cmd.Dir = dir
+		cmd.Env = append(cmd.Environ(), "LC_ALL=C")
+		cmd.SysProcAttr = postgresAttr(t, dir)
+		return cmd
+	}
+	if out, err := command("initdb", "-U", "postgres", "-A", "trust", "-E", "UTF8", "--no-sync").CombinedOutput(); err != nil {
+		t.Fatalf("testenv: initdb: %v\n%s", err, out)
+	}
+	durable := strconv.FormatBool(fsync)
+	p := serve(t, "ready to accept connections", func() *exec.Cmd {
+		port := reservePort(t, atExit)
+		addr = address(port)
+		return command("postgres", "-h", loopback, "-p", strconv.Itoa(port), "-k", "", "-N", "400",
+			"--fsync="+durable, "--full_page_writes="+durable)
+	})
+	atExit.Cleanup(func() { p.stop(syscall.SIGQUIT) })
+	return addr
+}
+
+// postgresBin also looks where Debian and Homebrew put the server, off the PATH.
+func postgresBin(t testing.TB) string {
+	t.Helper()
+	if dir := os.Getenv("BULLGO_TEST_POSTGRES_BIN"); dir != "" {
+		return dir
+	}
+	candidates := []string{"initdb"}
+	for _, versions := range []string{"/usr/lib/postgresql/*", "/opt/homebrew/opt/postgresql*", "/usr/local/opt/postgresql*"} {
+		found, _ := filepath.Glob(versions + "/bin/initdb") // fails only on a bad pattern
+		slices.Reverse(found)                               // the newest first
+		candidates = append(candidates, found...)
+	}
+	initdb, err := filepath.EvalSymlinks(Program(t, candidates...))
+	must(t, "find PostgreSQL", err)
+	return filepath.Dir(initdb)
+}
