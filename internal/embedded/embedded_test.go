@@ -6,12 +6,12 @@ import (
 	"time"
 
 	"github.com/redis/go-redis/v9"
-	"go.uber.org/goleak"
 
 	"github.com/bullgo/runtime/internal/embedded"
+	"github.com/bullgo/runtime/internal/testenv"
 )
 
-func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
+func TestMain(m *testing.M) { testenv.Main(m) }
 
 func start(t *testing.T) *redis.Client {
 	t.Helper()
@@ -23,15 +23,6 @@ func start(t *testing.T) *redis.Client {
 	rdb := redis.NewClient(&redis.Options{Addr: s.Addr(), ReadTimeout: time.Minute})
 	t.Cleanup(func() { _ = rdb.Close() })
 	return rdb
-}
-
-func eventually(t *testing.T, what string, holds func() bool) {
-	t.Helper()
-	for deadline := time.Now().Add(30 * time.Second); !holds(); time.Sleep(5 * time.Millisecond) {
-		if time.Now().After(deadline) {
-			t.Fatalf("timed out waiting until %s", what)
-		}
-	}
 }
 
 func TestListensOnLoopbackOnly(t *testing.T) {
@@ -59,7 +50,7 @@ func TestKeysExpire(t *testing.T) {
 	rdb, ctx := start(t), t.Context()
 	rdb.Set(ctx, "long", 1, time.Hour)
 	rdb.Set(ctx, "short", 1, 50*time.Millisecond)
-	eventually(t, "only the long-lived key is left", func() bool { return rdb.Exists(ctx, "short", "long").Val() == 1 })
+	testenv.Eventually(t, "only the long-lived key is left", func() bool { return rdb.Exists(ctx, "short", "long").Val() == 1 })
 	if ttl := rdb.PTTL(ctx, "long").Val(); ttl >= time.Hour || ttl < 59*time.Minute {
 		t.Errorf("time to live = %v, want just under an hour", ttl)
 	}
@@ -83,10 +74,10 @@ func TestClientListFollowsNamedConnections(t *testing.T) {
 	worker := redis.NewClient(&redis.Options{Addr: rdb.Options().Addr, ClientName: "bull:cQ==", MaxRetries: -1})
 	done := make(chan error)
 	go func() { done <- worker.BZPopMin(ctx, 0, "marker").Err() }()
-	eventually(t, "the worker is listed", listed)
+	testenv.Eventually(t, "the worker is listed", listed)
 	_ = worker.Close()
 	<-done
-	eventually(t, "the worker is gone", func() bool { return !listed() })
+	testenv.Eventually(t, "the worker is gone", func() bool { return !listed() })
 }
 
 func TestScriptsKeepTheirSHA(t *testing.T) {
