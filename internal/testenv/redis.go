@@ -1,6 +1,8 @@
 package testenv
 
 import (
+	"errors"
+	"fmt"
 	"net/url"
 	"os"
 	"os/exec"
@@ -73,6 +75,7 @@ func startRedis(t testing.TB, o owner, args []string) *RedisServer {
 	s := &RedisServer{dir: tempDir(t, o), argv: append(argv, args...), ready: "eady to accept connections"}
 	if i := slices.Index(args, "--requirepass"); i >= 0 && i+1 < len(args) {
 		s.Password = args[i+1]
+		s.argv = append(s.argv, "--masterauth", s.Password)
 	}
 	s.start(t, o)
 	return s
@@ -150,13 +153,10 @@ func (s *RedisServer) RestartEmpty(t testing.TB) {
 }
 
 // StartReplica starts a replica of s, as [StartRedis] would, and waits until it
-// has caught up.
+// has caught up. If s has a password, give the replica the same.
 func (s *RedisServer) StartReplica(t testing.TB, args ...string) *RedisServer {
 	t.Helper()
 	follow := []string{"--replicaof", loopback, strconv.Itoa(s.Port)}
-	if s.Password != "" {
-		follow = append(follow, "--masterauth", s.Password)
-	}
 	replica := StartRedis(t, append(follow, args...)...)
 	replica.WaitSynced(t, s)
 	return replica
@@ -166,24 +166,63 @@ func (s *RedisServer) StartReplica(t testing.TB, args ...string) *RedisServer {
 // primary had at the call.
 func (s *RedisServer) WaitSynced(t testing.TB, primary *RedisServer) {
 	t.Helper()
-	rdb, primaryRDB := s.Client(t), primary.Client(t)
-	defer func() { _, _ = rdb.Close(), primaryRDB.Close() }()
 	Eventually(t, s.Addr+" follows "+primary.Addr, func() bool {
-		info := replicationInfo(t, rdb)
-		return info["master_link_status"] == "up" && info["master_port"] == strconv.Itoa(primary.Port)
+		return s.follows(t, primary) && s.replication(t, "master_link_status") == "up"
 	})
 	// The primary holds back what follows the snapshot until the replica first
-	// acknowledges. A message moves the offset, so that we wait for that too.
-	must(t, "publish", primaryRDB.Publish(t.Context(), "testenv", "sync").Err())
-	goal, err := strconv.ParseInt(replicationInfo(t, primaryRDB)["master_repl_offset"], 10, 64)
+	// acknowledges. A message moves the offset, so we wait for that too.
+	primary.must(t, "PUBLISH", "testenv", "sync")
+	s.waitOffset(t, primary)
+}
+
+func (s *RedisServer) follows(t testing.TB, primary *RedisServer) bool {
+	return s.replication(t, "master_port") == strconv.Itoa(primary.Port)
+}
+
+func (s *RedisServer) waitOffset(t testing.TB, primary *RedisServer) {
+	t.Helper()
+	goal, err := strconv.ParseInt(primary.replication(t, "master_repl_offset"), 10, 64)
 	must(t, "read the primary's offset", err)
 	Eventually(t, s.Addr+" has caught up", func() bool {
-		offset, err := strconv.ParseInt(replicationInfo(t, rdb)["slave_repl_offset"], 10, 64)
+		offset, err := strconv.ParseInt(s.replication(t, "slave_repl_offset"), 10, 64)
 		return err == nil && offset >= goal
 	})
 }
 
-// replicationInfo is empty if the server does not answer.
-func replicationInfo(t testing.TB, rdb *redis.Client) map[string]string {
-	return rdb.InfoMap(t.Context(), "replication").Val()["Replication"]
+// replication returns a field of INFO replication, or "" if there is no answer.
+func (s *RedisServer) replication(t testing.TB, field string) string {
+	info, _ := s.do(t, "INFO", "replication").Text()
+	_, rest, _ := strings.Cut(info, "\n"+field+":")
+	value, _, _ := strings.Cut(rest, "\r")
+	return value
+}
+
+var errDown = errors.New("the server is down")
+
+// do sends a command on a connection of its own, so that tests which count
+// connections find none of ours.
+func (s *RedisServer) do(t testing.TB, args ...any) *redis.Cmd {
+	select {
+	case <-s.Process().Done():
+		return redis.NewCmdResult(nil, errDown)
+	default:
+	}
+	rdb := redis.NewClient(&redis.Options{Addr: s.Addr, Password: s.Password, Protocol: 2, MaxRetries: -1, ReadTimeout: Patience})
+	defer func() { _ = rdb.Close() }()
+	return rdb.Do(t.Context(), args...)
+}
+
+func (s *RedisServer) must(t testing.TB, args ...any) *redis.Cmd {
+	t.Helper()
+	cmd := s.do(t, args...)
+	must(t, fmt.Sprint(args, " on ", s.Addr), cmd.Err())
+	return cmd
+}
+
+func addrs(servers []*RedisServer) []string {
+	var list []string
+	for _, s := range servers {
+		list = append(list, s.Addr)
+	}
+	return list
 }

@@ -37,7 +37,7 @@ func TestRedisRestartsWithAndWithoutData(t *testing.T) {
 	s := testenv.StartRedis(t, "--requirepass", "secret")
 	rdb := s.Client(t)
 	ok(t, rdb.Set(t.Context(), "k", "v", 0).Err())
-	equal(t, "on a replica", s.StartReplica(t).Client(t).Get(t.Context(), "k").Val(), "v")
+	equal(t, "on a replica", s.StartReplica(t, "--requirepass", "secret").Client(t).Get(t.Context(), "k").Val(), "v")
 	s.Restart(t)
 	equal(t, "after Restart", rdb.Get(t.Context(), "k").Val(), "v")
 	s.RestartEmpty(t)
