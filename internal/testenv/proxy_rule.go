@@ -43,7 +43,7 @@ func Script(texts ...string) Match {
 	return func(r Request) bool { return Command("evalsha", texts...)(r) || Command("eval", texts...)(r) }
 }
 
-// Always, as a number of times, keeps a rule in force until it is removed.
+// Always is the number of times that keeps a rule in force until it is removed.
 const Always = math.MaxInt32
 
 type ruleKind int

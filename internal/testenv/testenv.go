@@ -48,10 +48,10 @@ import (
 // succeeds ends early, and a loaded machine must not fail a test.
 const Patience = 90 * time.Second
 
-// Main runs the package's tests, stops the shared servers, and exits. The run
+// Main runs m, usually a [testing.M], stops the shared servers, and exits. The run
 // fails if a goroutine is left, apart from go-redis's background work and
 // whatever opts ignore.
-func Main(m *testing.M, opts ...goleak.Option) {
+func Main(m interface{ Run() int }, opts ...goleak.Option) {
 	code := m.Run()
 	atExit.run()
 	if code == 0 {

@@ -1,0 +1,40 @@
+# `make help` lists the targets. Each installs what it needs, and says so.
+
+PKG      ?= ./...
+TESTARGS ?=
+VERSION  ?= $(shell git describe --tags --always --dirty 2>/dev/null || echo dev)
+
+NEED := scripts/need.sh
+# Most tests wait on servers, so more run at once than there are cores.
+GOTEST := BULLGO_TEST_REQUIRE=1 go test -race -count=1 -parallel 8 -timeout 20m
+
+.PHONY: help demo test test-servers lint bench dist
+
+help: ## List the targets
+	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "  make %-13s %s\n", $$1, $$2 }' Makefile
+
+demo: ## Run a few jobs on an embedded server; needs only Go
+	go run ./cmd/bullgo-worker demo
+
+test: ## Run the tests with -race against real servers (PKG=./lock TESTARGS='-run X')
+	@$(NEED) cc redis node postgres promtool
+	$(GOTEST) $(PKG) $(TESTARGS)
+
+test-servers: ## Run them on Redis 6.2, 7 and 8 and Valkey (or SERVERS='path path')
+	@$(NEED) cc node postgres promtool
+	scripts/each-server.sh env $(GOTEST) $(PKG) $(TESTARGS)
+
+lint: ## Lint the Go, Lua, JavaScript and shell, tests too
+	@$(NEED) golangci-lint luacheck node shellcheck
+	go vet ./...
+	.tools/golangci-lint run --allow-parallel-runners ./...
+	luacheck --quiet lua
+	test/node/node_modules/.bin/eslint --config test/node/eslint.config.cjs --max-warnings 0 .
+	find . \( -name node_modules -o -name .tools \) -prune -o -name '*.sh' -exec shellcheck .ci/run {} +
+
+bench: ## Measure bullgo beside Node BullMQ (BENCHARGS=-help lists the options)
+	@$(NEED) redis node postgres
+	go run ./test/bench $(BENCHARGS)
+
+dist: ## Build static binaries and their checksums in dist/ (VERSION=v1.2.3)
+	scripts/dist.sh '$(VERSION)'

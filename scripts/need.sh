@@ -1,0 +1,135 @@
+#!/usr/bin/env bash
+# Installs those of the named tools that are missing, and says so.
+#
+#   scripts/need.sh redis node postgres
+#
+# System packages come from apt or Homebrew, at the version that they offer. No
+# service is started: tests run servers of their own.
+set -euo pipefail
+cd "$(dirname "$0")/.."
+
+golangci_version=2.15.0
+
+say() { echo "==> $*" >&2; }
+die() { echo "error: $*" >&2; exit 1; }
+
+# have succeeds if any of its arguments is a program.
+have() {
+  local program
+  for program; do
+    if command -v "$program" >/dev/null; then return 0; fi
+  done
+  return 1
+}
+
+as_root() {
+  if [ "$(id -u)" = 0 ]; then
+    "$@"
+  elif have sudo; then
+    sudo "$@"
+  else
+    die "there is no sudo; run this as root: $*"
+  fi
+}
+
+apt_updated=
+apt_update() {
+  [ -n "$apt_updated" ] || as_root apt-get update -qq
+  apt_updated=1
+}
+
+# apt_install runs in a subshell, so that its trap fires when it returns.
+apt_install() (
+  # Debian starts a server as it installs it, unless this file forbids that.
+  policy=/usr/sbin/policy-rc.d
+  if [ ! -e "$policy" ]; then
+    trap 'as_root rm -f "$policy"' EXIT
+    printf '#!/bin/sh\nexit 101\n' | as_root tee "$policy" >/dev/null
+    as_root chmod +x "$policy"
+  fi
+  as_root env DEBIAN_FRONTEND=noninteractive apt-get install -qq -y --no-install-recommends "$@"
+)
+
+# install_package APT_PACKAGES BREW_FORMULA [SERVICE]
+install_package() {
+  local packages
+  if have apt-get; then
+    say "installing $1 with apt"
+    read -ra packages <<<"$1"
+    apt_update
+    apt_install "${packages[@]}"
+    if [ -n "${3:-}" ] && [ -d /run/systemd/system ]; then
+      say "keeping the new $3 service from starting at boot"
+      as_root systemctl disable --quiet "$3"
+    fi
+  elif have brew; then
+    say "installing $2 with Homebrew"
+    brew install "$2"
+  else
+    die "$1 is missing, and there is neither apt nor Homebrew to install it"
+  fi
+}
+
+# The race detector needs a C compiler, except on macOS.
+need_cc() {
+  [ "$(uname)" = Darwin ] || have "$(go env CC)" || install_package "gcc libc6-dev" gcc
+}
+
+need_redis() {
+  [ -n "${BULLGO_TEST_REDIS_SERVER:-}" ] || have redis-server valkey-server ||
+    install_package redis-server redis redis-server
+}
+
+need_postgres() {
+  [ -n "${BULLGO_TEST_POSTGRES_BIN:-}" ] ||
+    have initdb /usr/lib/postgresql/*/bin/initdb {/opt/homebrew,/usr/local}/opt/postgresql*/bin/initdb ||
+    install_package postgresql postgresql@17 postgresql
+}
+
+need_promtool() {
+  if have promtool; then return; fi
+  if have apt-get && apt_update && apt-cache show promtool 2>/dev/null | grep '^Package:' >/dev/null; then
+    install_package promtool prometheus
+  else
+    install_package prometheus prometheus prometheus
+  fi
+}
+
+need_chromium() {
+  have chromium chromium-browser google-chrome || install_package chromium chromium
+}
+
+need_luacheck() { have luacheck || install_package lua-check luacheck; }
+
+need_shellcheck() { have shellcheck || install_package shellcheck shellcheck; }
+
+need_node() {
+  { have node && have npm; } || install_package "nodejs npm" node
+  node -e 'const [a, b] = process.versions.node.split("."); process.exit(a * 100 + +b >= 2019 ? 0 : 1)' ||
+    die "Node.js 20.19 or later is needed, and this is $(node --version); see https://nodejs.org"
+  local stamp=test/node/node_modules/.installed-lock.json
+  if ! cmp -s test/node/package-lock.json "$stamp"; then
+    say "installing the pinned npm packages in test/node"
+    (cd test/node && npm ci --ignore-scripts --loglevel=error)
+    cp test/node/package-lock.json "$stamp"
+  fi
+}
+
+is_pinned_golangci() { [ "$("$1" version --short 2>/dev/null)" = "$golangci_version" ]; }
+
+need_golangci_lint() {
+  if is_pinned_golangci .tools/golangci-lint; then return; fi
+  mkdir -p .tools
+  rm -f .tools/golangci-lint
+  if is_pinned_golangci golangci-lint; then
+    ln -s "$(command -v golangci-lint)" .tools/golangci-lint
+  else
+    say "building golangci-lint $golangci_version in .tools, which takes a few minutes"
+    GOBIN="$PWD/.tools" go install "github.com/golangci/golangci-lint/v2/cmd/golangci-lint@v$golangci_version"
+  fi
+}
+
+for tool; do
+  declare -F "need_${tool//-/_}" >/dev/null || die "$0 does not know the tool '$tool'"
+  "need_${tool//-/_}"
+done
