@@ -1,0 +1,164 @@
+package bullgo
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+
+	"github.com/redis/go-redis/v9"
+
+	"github.com/bullgo/runtime/lua"
+)
+
+// maxAddBatch keeps one add from holding Redis for more than a few milliseconds.
+const maxAddBatch = 256
+
+var addScript = lua.Load("add")
+
+// UnknownAddError means that a job may or may not have been added. It wraps [ErrOutcomeUnknown].
+type UnknownAddError struct {
+	call     *addCall
+	position int
+	cause    error
+}
+
+func (e *UnknownAddError) Error() string { return e.cause.Error() }
+func (e *UnknownAddError) Unwrap() error { return e.cause }
+
+// Retry repeats the add so that the job exists once, whether or not the first try arrived. That is possible for five
+// minutes after the first try. Its errors are those of [Queue.Add].
+//
+// Jobs that shared the round trip are in the same doubt, and are settled with this one.
+func (e *UnknownAddError) Retry(ctx context.Context) (Added, error) {
+	if err := e.call.run(ctx); err != nil && ctx.Err() != nil {
+		return Added{}, e.call.unknown(e.position, err)
+	}
+	return e.call.result(e.position)
+}
+
+// addCall is one round trip of adds, which can be repeated until it is answered.
+type addCall struct {
+	queue   *Queue
+	entries []*addEntry
+	isFlow  bool
+
+	// turn is held while the fields below are in use. Unlike a mutex, it can be waited for with a context.
+	turn     chan struct{}
+	call     *lua.Call
+	answered bool
+	err      error
+	reply    addReply
+}
+
+type addReply struct {
+	IDs        []string
+	Exceptions []addException
+	Timestamp  string
+}
+
+type addException struct {
+	Position                             int
+	Verdict, Timestamp, Key, SchedulerID string
+}
+
+func (q *Queue) newAddCall(entries []*addEntry, isFlow bool) *addCall {
+	return &addCall{queue: q, entries: entries, isFlow: isFlow, turn: make(chan struct{}, 1)}
+}
+
+// fitInOneAdd says how many entries from the start go into one call.
+func fitInOneAdd(entries []*addEntry) int {
+	n, size := 0, 0
+	for ; n < min(len(entries), maxAddBatch) && size < maxBatchBytes; n++ {
+		size += len(entries[n].Data)
+	}
+	return n
+}
+
+// run sends the call unless it has been answered. Its error is also what result reports.
+func (c *addCall) run(ctx context.Context) error {
+	select {
+	case c.turn <- struct{}{}:
+	default:
+		select {
+		case c.turn <- struct{}{}:
+		case <-ctx.Done():
+			return ctx.Err()
+		}
+	}
+	defer func() { <-c.turn }()
+	if !c.answered {
+		c.err = c.send(ctx)
+		c.answered = c.err == nil
+	}
+	return c.err
+}
+
+func (c *addCall) send(ctx context.Context) error {
+	q := c.queue
+	var err error
+	if c.call == nil {
+		c.call, err = q.client.Prepare(addScript, struct {
+			Jobs      []*addEntry
+			IsFlow    bool
+			MaxEvents int
+		}{c.entries, c.isFlow, q.cfg.MaxEvents})
+		if err != nil {
+			return err
+		}
+	}
+	err = c.call.Run(ctx, q.cfg.RetryTimeout, &c.reply)
+	if redis.IsOOMError(err) {
+		return fmt.Errorf("there is no room for new jobs, as Redis has reached its maxmemory: %w", err)
+	}
+	return err
+}
+
+func (c *addCall) unknown(position int, cause error) error {
+	if !errors.Is(cause, ErrOutcomeUnknown) {
+		cause = fmt.Errorf("%w: %w", ErrOutcomeUnknown, cause)
+	}
+	return &UnknownAddError{call: c, position: position, cause: cause}
+}
+
+// result gives the answer for one entry, after run.
+func (c *addCall) result(position int) (Added, error) {
+	c.turn <- struct{}{}
+	defer func() { <-c.turn }()
+	if errors.Is(c.err, ErrOutcomeUnknown) {
+		return Added{}, c.unknown(position, c.err)
+	}
+	if c.err != nil {
+		return Added{}, c.err
+	}
+
+	entry := c.entries[position]
+	for _, x := range c.reply.Exceptions {
+		// A flow that was refused has no ids, and one exception.
+		if x.Position == position || len(c.reply.IDs) == 0 {
+			if err := x.refusal(c.entries[x.Position]); err != nil {
+				return Added{}, err
+			}
+			id := c.reply.IDs[position]
+			return Added{ID: id, Key: entry.queue.jobKey(id, x.Timestamp, x.Key, x.SchedulerID), Duplicate: true}, nil
+		}
+	}
+	var key string
+	if entry.Extras != nil {
+		key = entry.Extras.Key
+	}
+	id := c.reply.IDs[position]
+	return Added{ID: id, Key: entry.queue.jobKey(id, cmp.Or(entry.Timestamp, c.reply.Timestamp), key, "")}, nil
+}
+
+func (x addException) refusal(entry *addEntry) error {
+	switch x.Verdict {
+	case "no-parent":
+		return fmt.Errorf("%w: its parent %q: %w", ErrInvalidJob, entry.Extras.Parent.Key, ErrJobNotFound)
+	case "other-parent":
+		return fmt.Errorf("%w: job %q exists and has another parent", ErrInvalidJob, entry.ID)
+	case "not-a-job":
+		return fmt.Errorf("%w: JobID %q names a key that is not a job", ErrInvalidJob, entry.ID)
+	}
+	return nil
+}

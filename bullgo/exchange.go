@@ -1,0 +1,181 @@
+package bullgo
+
+import (
+	"context"
+	"crypto/rand"
+	"errors"
+	"fmt"
+	"slices"
+	"strconv"
+	"time"
+
+	"github.com/bullgo/runtime/lua"
+)
+
+var exchangeScript = lua.Load("exchange")
+
+// The types below are the arguments and the reply of lua/scripts/exchange.lua, field by field.
+
+type exchangeArgs struct {
+	Worker   *exchangeSettings
+	Token    string
+	Want     int
+	Outcomes []*settlement
+	Rules    []retentionRule
+	Recent   bool
+	Backlog  []retentionDebt
+}
+
+type exchangeSettings struct {
+	Name, LockMillis string
+	LimitMax         int
+	LimitMillis      int64
+	MetricsPoints    int
+	DataBytes        int
+	LetterBox        *letterBox
+}
+
+type exchangeReply struct {
+	Answers []struct {
+		Position int
+		Verdict  verdict
+	}
+	IDs        []string
+	Hashes     [][]string
+	State      queueState
+	ComeBackAt int64
+	Notices    []struct{ Kind, JobID, Detail string }
+	Backlog    []retentionDebt
+}
+
+type retentionDebt struct {
+	State string
+	Count int
+}
+
+// queueState is what a claim left behind. Besides these, it can be "empty" or "full".
+type queueState string
+
+const (
+	queueMore    queueState = "more"
+	queuePaused  queueState = "paused"
+	queueLimited queueState = "limited"
+)
+
+// runLane makes one exchange after another until the worker stops.
+func (w *Worker) runLane(ctx context.Context, lane int) {
+	tokenPrefix := "bullgo:" + rand.Text()[:16] + ":"
+	for serial := int64(1); ; serial++ {
+		b, ok := w.slots.nextBatch()
+		if !ok {
+			return
+		}
+		// One token serves a whole batch: no job is in a batch twice, so id and token name a delivery.
+		token := tokenPrefix + strconv.FormatInt(serial, 36)
+		var reply exchangeReply
+		call, err := w.exchange(ctx, lane, w.exchangeArgs(b, token), &reply)
+		if err != nil {
+			w.slots.finishBatch(b, &exchangeReply{State: queueMore}, nil, 0, 0)
+			for _, st := range b.settlements {
+				st.answer <- verdictUnsent
+			}
+		} else {
+			w.dispatch(b, token, call, &reply)
+		}
+		w.health.laneIdle(lane)
+	}
+}
+
+func (w *Worker) exchangeArgs(b batch, token string) *exchangeArgs {
+	args := &exchangeArgs{Worker: &w.settings, Token: token, Want: b.want, Outcomes: b.settlements, Backlog: b.backlog}
+	for _, st := range b.settlements {
+		rule, applies := st.retention.rule()
+		if !applies {
+			continue
+		}
+		if st.Rule = slices.Index(args.Rules, rule) + 1; st.Rule == 0 {
+			args.Rules = append(args.Rules, rule)
+			st.Rule = len(args.Rules)
+		}
+	}
+	args.Recent = len(b.settlements) > 0 && time.Since(b.settlements[0].delivery.claimedAt) < time.Second
+	return args
+}
+
+// exchange sends one call until it is answered. Giving up earlier could leave jobs claimed by nobody.
+func (w *Worker) exchange(ctx context.Context, lane int, args *exchangeArgs, reply *exchangeReply) (*lua.Call, error) {
+	// Short enough that the locks of a claim whose reply was lost are still there when we ask again.
+	timeout := min(w.cfg.LockDuration/4, 5*time.Second)
+	var call *lua.Call
+	for failures := 0; ; failures++ {
+		w.health.laneBusy(lane)
+		var err error
+		if call == nil {
+			if call, err = w.client.Prepare(exchangeScript, args); err != nil {
+				return nil, err
+			}
+		}
+		// Later tries wait longer, in case it is the link that is slow.
+		bounded, cancel := context.WithTimeout(ctx, timeout<<min(failures/2, 2))
+		err = call.Send(bounded, reply)
+		cancel()
+		if ctx.Err() != nil && err != nil {
+			return nil, err
+		}
+		w.noteRedis(err)
+		if err == nil {
+			return call, nil
+		}
+		if len(args.Outcomes) == 0 && !call.Unsure() && w.slots.isDraining() {
+			return nil, err
+		}
+		if errors.Is(err, lua.ErrExpired) {
+			// Tokens still keep an outcome from being applied twice, and what was claimed is recovered as stalled.
+			call = nil
+		}
+		if !lua.Pause(ctx, failures+1) {
+			return nil, err
+		}
+	}
+}
+
+// dispatch answers the deliveries that an exchange settled, and starts those that it claimed.
+func (w *Worker) dispatch(b batch, token string, call *lua.Call, reply *exchangeReply) {
+	verdicts := make([]verdict, len(b.settlements))
+	kept := 0
+	for _, a := range reply.Answers {
+		verdicts[a.Position] = a.Verdict
+		if a.Verdict.keepsLock() {
+			kept++
+		}
+	}
+	claimed := make([]*delivery, len(reply.IDs))
+	for i, id := range reply.IDs {
+		claimed[i] = w.newDelivery(id, reply.Hashes[i], token, call)
+	}
+	comeBack := pollInterval
+	if reply.ComeBackAt > 0 {
+		comeBack = time.UnixMilli(reply.ComeBackAt).Sub(w.client.Now())
+	}
+
+	start := w.slots.finishBatch(b, reply, claimed, kept, comeBack)
+	for i, st := range b.settlements {
+		st.answer <- verdicts[i]
+	}
+	if start {
+		for _, d := range claimed {
+			go d.run()
+		}
+	}
+	for _, n := range reply.Notices {
+		switch n.Kind {
+		case "stalled":
+			count, _ := parseStored(n.Detail)
+			w.hooks.Stalled(Stall{JobID: n.JobID, Count: int(count)})
+		case "dropped":
+			w.hooks.Error(fmt.Errorf("job %q was dropped from the queue: %s", n.JobID, n.Detail))
+		default:
+			w.hooks.Error(fmt.Errorf("job %q: could not %s", n.JobID, n.Detail))
+		}
+	}
+}

@@ -1,0 +1,129 @@
+package bullgo
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+
+	"github.com/google/uuid"
+)
+
+// Flow is a job and the children that it waits for.
+type Flow struct {
+	Name string
+	Data any
+	// Queue names the job's queue, which has the prefix of the one that adds the flow. The default is the parent's
+	// queue, and for the root the one that adds it.
+	Queue string
+	// Options may have a Parent only in the root. A job without a JobID gets a random one.
+	Options  *JobOptions
+	Children []Flow
+}
+
+// AddedFlow has the shape of the [Flow] that was added. The children of a deduplicated root are not added, and have
+// no entries.
+type AddedFlow struct {
+	Added
+	Children []AddedFlow
+}
+
+// AddFlow adds a tree of jobs in one atomic step. A job runs when its children have completed.
+// Its errors are those of [Queue.Add], and an [UnknownAddError.Retry] answers for the root.
+func (q *Queue) AddFlow(ctx context.Context, flow Flow) (AddedFlow, error) {
+	added, err := q.addFlow(ctx, flow)
+	if err != nil {
+		return AddedFlow{}, fmt.Errorf("bullgo: add flow %q to queue %q: %w", flow.Name, q.Name(), err)
+	}
+	return added, nil
+}
+
+func (q *Queue) addFlow(ctx context.Context, flow Flow) (AddedFlow, error) {
+	b := flowBuilder{root: q, queues: map[string]*Queue{q.Name(): q}}
+	if err := b.add(ctx, flow, nil, 1); err != nil {
+		if !errors.Is(err, ErrInvalidJob) {
+			err = fmt.Errorf("%w: %w", ErrInvalidJob, err)
+		}
+		return AddedFlow{}, err
+	}
+	call := q.newAddCall(b.entries, true)
+	_ = call.run(ctx) // The root's result has the error.
+	root, err := call.result(0)
+	if err != nil || (root.Duplicate && root.ID != b.entries[0].ID) {
+		return AddedFlow{Added: root}, err
+	}
+	next := 0
+	return collectFlow(call, flow, &next), nil
+}
+
+func collectFlow(call *addCall, flow Flow, next *int) AddedFlow {
+	var added AddedFlow
+	added.Added, _ = call.result(*next) // A flow is refused whole or not at all.
+	*next++
+	for _, child := range flow.Children {
+		added.Children = append(added.Children, collectFlow(call, child, next))
+	}
+	return added
+}
+
+// flowBuilder lists a flow's jobs, parents first.
+type flowBuilder struct {
+	root    *Queue
+	queues  map[string]*Queue
+	entries []*addEntry
+}
+
+func (b *flowBuilder) add(ctx context.Context, flow Flow, parent *JobRef, depth int) error {
+	limits := b.root.cfg.Limits
+	if depth > limits.FlowDepth {
+		return fmt.Errorf("the flow has more than the %d levels that Limits.FlowDepth allows", limits.FlowDepth)
+	}
+	if len(b.entries) >= limits.FlowJobs {
+		return fmt.Errorf("the flow has more than the %d jobs that Limits.FlowJobs allows", limits.FlowJobs)
+	}
+
+	var opts JobOptions
+	if flow.Options != nil {
+		opts = *flow.Options
+	}
+	name := cmp.Or(flow.Queue, b.root.Name())
+	if parent != nil {
+		if opts.Parent != nil {
+			return fmt.Errorf("job %q is a child in the flow, and cannot have another Parent", flow.Name)
+		}
+		opts.Parent, name = parent, cmp.Or(flow.Queue, parent.Queue)
+	}
+	q, err := b.queue(name)
+	if err != nil {
+		return err
+	}
+	entry, err := q.newEntry(ctx, NewJob{Name: flow.Name, Data: flow.Data, Options: &opts})
+	if err != nil {
+		return fmt.Errorf("job %q: %w", flow.Name, err)
+	}
+	if entry.ID == "" {
+		entry.ID = uuid.NewString()
+	}
+	entry.extras().HasChildren = len(flow.Children) > 0
+	b.entries = append(b.entries, entry)
+
+	ref := &JobRef{Prefix: q.Prefix(), Queue: q.Name(), ID: entry.ID}
+	for _, child := range flow.Children {
+		if err := b.add(ctx, child, ref, depth+1); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (b *flowBuilder) queue(name string) (*Queue, error) {
+	if q := b.queues[name]; q != nil {
+		return q, nil
+	}
+	q, err := NewQueue(b.root.rdb, name, b.root.cfg)
+	if err != nil {
+		return nil, err
+	}
+	b.queues[name] = q
+	return q, b.root.sharesSlotWith(q.keys)
+}

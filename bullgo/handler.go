@@ -1,0 +1,126 @@
+package bullgo
+
+import (
+	"context"
+	"encoding/json"
+	"fmt"
+	"slices"
+	"sync"
+)
+
+// Handler does a job's work. It returns a receipt from [Job.Commit], or an error.
+//
+// Its context ends with one of [ErrLockLost], [ErrJobTimeout], [ErrCancelled] and [ErrShutdown] as the cause. A panic is
+// a failed attempt.
+type Handler interface {
+	Process(ctx context.Context, job *Job) (Receipt, error)
+}
+
+// HandlerFunc is a function as a [Handler].
+type HandlerFunc func(ctx context.Context, job *Job) (Receipt, error)
+
+// Process calls f.
+func (f HandlerFunc) Process(ctx context.Context, job *Job) (Receipt, error) { return f(ctx, job) }
+
+// CommitChecker is a handler that can tell whether an earlier delivery of a job committed. The worker asks before it
+// fails a job for good, for whatever reason, and completes the job instead if so. After an error the job is delayed
+// and asked about again.
+type CommitChecker interface {
+	Committed(ctx context.Context, job *Job) (Receipt, bool, error)
+}
+
+// Func makes a handler that decodes the job's data into T and calls fn. When fn returns nil the job completes with a
+// null result, so fn must have made its work durable by then.
+func Func[T any](fn func(ctx context.Context, job *Job, data T) error) Handler {
+	return ResultFunc(func(ctx context.Context, job *Job, data T) (any, error) { return nil, fn(ctx, job, data) })
+}
+
+// ResultFunc is [Func] for a function with a result. Data that cannot be decoded, or a result that cannot be encoded,
+// fails the job for good.
+func ResultFunc[T, R any](fn func(ctx context.Context, job *Job, data T) (R, error)) Handler {
+	return HandlerFunc(func(ctx context.Context, job *Job) (Receipt, error) {
+		var data T
+		if err := job.Decode(&data); err != nil {
+			return Receipt{}, err
+		}
+		result, err := fn(ctx, job, data)
+		if err != nil {
+			return Receipt{}, err
+		}
+		return job.issue(result)
+	})
+}
+
+// Decode reads the job's data into v. Its error is [Unrecoverable], and is reported as [FailureDamaged].
+func (j *Job) Decode(v any) error {
+	if err := json.Unmarshal(j.Data, v); err != nil {
+		return damaged(fmt.Errorf("decode the job's data: %w", err))
+	}
+	return nil
+}
+
+// Middleware wraps a handler.
+type Middleware func(Handler) Handler
+
+// Wrap applies middleware to h, the first outermost. Unlike calling the middleware directly, it keeps h a
+// [CommitChecker].
+func Wrap(h Handler, middleware ...Middleware) Handler {
+	checkers := []Handler{h}
+	for _, m := range slices.Backward(middleware) {
+		h = m(h)
+		checkers = append(checkers, h)
+	}
+	for _, layer := range slices.Backward(checkers) {
+		if checker, ok := layer.(CommitChecker); ok {
+			return struct {
+				Handler
+				CommitChecker
+			}{h, checker}
+		}
+	}
+	return h
+}
+
+// Mux is a handler that chooses another by the job's name. The zero value is ready for use, also concurrently.
+//
+// A name without a handler is an ordinary failed attempt: during a deploy, another worker may know it.
+type Mux struct {
+	mu       sync.RWMutex
+	handlers map[string]Handler
+}
+
+// Handle registers the handler for jobs of this name. It panics if the name has one, or if h is nil.
+func (m *Mux) Handle(name string, h Handler) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	if h == nil || m.handlers[name] != nil {
+		panic(fmt.Sprintf("bullgo: nil or second handler for job name %q", name))
+	}
+	if m.handlers == nil {
+		m.handlers = map[string]Handler{}
+	}
+	m.handlers[name] = h
+}
+
+// Process implements [Handler].
+func (m *Mux) Process(ctx context.Context, job *Job) (Receipt, error) {
+	h := m.handler(job.Name)
+	if h == nil {
+		return Receipt{}, fmt.Errorf("no handler for job name %q", job.Name)
+	}
+	return h.Process(ctx, job)
+}
+
+// Committed implements [CommitChecker] by asking the job's handler.
+func (m *Mux) Committed(ctx context.Context, job *Job) (Receipt, bool, error) {
+	if checker, ok := m.handler(job.Name).(CommitChecker); ok {
+		return checker.Committed(ctx, job)
+	}
+	return Receipt{}, false, nil
+}
+
+func (m *Mux) handler(name string) Handler {
+	m.mu.RLock()
+	defer m.mu.RUnlock()
+	return m.handlers[name]
+}

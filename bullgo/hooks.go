@@ -1,0 +1,83 @@
+package bullgo
+
+import (
+	"time"
+
+	"github.com/bullgo/runtime/stalled"
+)
+
+// Stall says that a job was found active without a lock.
+type Stall = stalled.Stall
+
+// Report describes a delivery that has ended.
+type Report struct {
+	Outcome Outcome
+	// Err is the handler's error or the reason for the failure, if there was one.
+	Err error
+	// Category is set with [OutcomeFailed].
+	Category FailureCategory
+	// Duplicate means that a marker showed the work as committed, so it was not done again.
+	Duplicate bool
+	// HandlerTime is how long the handler ran. It is 0 if it was not called.
+	HandlerTime time.Duration
+	// AckTime is the time from the commit to Redis's acknowledgement, with [OutcomeCompleted].
+	AckTime time.Duration
+}
+
+// Hooks observe a worker. Any may be nil. They are called from several goroutines, and must return quickly.
+type Hooks struct {
+	// Started is called before a job's handler.
+	Started func(job *Job)
+	// Finished is called once for each delivery, after Redis has answered.
+	Finished func(job *Job, report Report)
+	// Stalled is called once for each stall, by one of the queue's Go workers, whoever's job it was.
+	Stalled func(stall Stall)
+	// LockLost is called when this worker loses a job's lock. The reason wraps [ErrLockLost].
+	LockLost func(job *Job, reason error)
+	// Abandoned is called when a handler is still running AbandonAfter its context ended.
+	Abandoned func(job *Job)
+	// Renewed is called after each heartbeat with the least time that any lock had left, as a share of LockDuration.
+	Renewed func(headroom float64)
+	// RenewalFailed is called for each heartbeat that got no answer.
+	RenewalFailed func(err error)
+	// Error is called for every other fault that the worker logs and outlives.
+	Error func(err error)
+}
+
+// JoinHooks returns hooks that call each of the given ones in turn.
+func JoinHooks(all ...Hooks) Hooks {
+	var joined Hooks
+	for _, h := range all {
+		joined = Hooks{
+			Started:       then(joined.Started, h.Started),
+			Finished:      then2(joined.Finished, h.Finished),
+			Stalled:       then(joined.Stalled, h.Stalled),
+			LockLost:      then2(joined.LockLost, h.LockLost),
+			Abandoned:     then(joined.Abandoned, h.Abandoned),
+			Renewed:       then(joined.Renewed, h.Renewed),
+			RenewalFailed: then(joined.RenewalFailed, h.RenewalFailed),
+			Error:         then(joined.Error, h.Error),
+		}
+	}
+	return joined
+}
+
+func then[A any](first, second func(A)) func(A) {
+	if first == nil {
+		return second
+	}
+	if second == nil {
+		return first
+	}
+	return func(a A) { first(a); second(a) }
+}
+
+func then2[A, B any](first, second func(A, B)) func(A, B) {
+	if first == nil {
+		return second
+	}
+	if second == nil {
+		return first
+	}
+	return func(a A, b B) { first(a, b); second(a, b) }
+}

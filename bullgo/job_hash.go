@@ -1,0 +1,128 @@
+package bullgo
+
+import (
+	"encoding/json"
+	"errors"
+	"fmt"
+	"sync"
+	"time"
+)
+
+// storedJob is what a Job needs of its hash beyond its exported fields.
+type storedJob struct {
+	// mu orders a handler's concurrent updates of Data and Progress.
+	mu              sync.Mutex
+	timestamp, opts string
+	// attemptsMade is the atm field alone. BullMQ 4 counted in another, which Job.AttemptsMade includes.
+	attemptsMade int
+	// oversize means that the data was too large to load.
+	oversize bool
+}
+
+// parseJob reads a job's hash, given as names and values in turn. It always returns a job. The error says what is
+// wrong with the fields that a handler depends on; other damage is passed over.
+func (q *Queue) parseJob(id string, fields []string) (*Job, error) {
+	j := &Job{ID: id, queue: q}
+	var damage []error
+	number := func(name, value string) int64 {
+		n, ok := parseStored(value)
+		if !ok {
+			damage = append(damage, fmt.Errorf("its field %s is %q, not a number", name, clip(value, 40)))
+		}
+		return n
+	}
+	var key string
+	var named bool
+	data := "{}"
+	for i := 0; i+1 < len(fields); i += 2 {
+		switch name, value := fields[i], fields[i+1]; name {
+		case "name":
+			j.Name, named = value, true
+		case "data":
+			data = value
+		case "opts":
+			j.stored.opts = value
+		case "timestamp":
+			j.stored.timestamp, j.Timestamp = value, time.UnixMilli(number(name, value))
+		case "atm":
+			j.stored.attemptsMade = int(number(name, value))
+		case "attemptsMade":
+			j.AttemptsMade = int(number(name, value))
+		case "bullgoKey":
+			key = value
+		case "bullgoOversize":
+			j.stored.oversize = true
+			damage = append(damage, fmt.Errorf("its data has %s bytes, more than the %d that Limits.DataBytes allows",
+				value, q.cfg.Limits.DataBytes))
+		default:
+			j.setInformation(name, value)
+		}
+	}
+	j.AttemptsMade += j.stored.attemptsMade
+
+	if !named {
+		damage = append(damage, errors.New("its field name is missing"))
+	}
+	if j.Timestamp.IsZero() {
+		damage = append(damage, errors.New("its field timestamp is missing"))
+	}
+	if j.Data = json.RawMessage(data); !json.Valid(j.Data) {
+		damage = append(damage, fmt.Errorf("its data is not valid JSON: %w", json.Unmarshal(j.Data, new(struct{}))))
+	}
+	if j.stored.opts != "" {
+		if err := j.Options.UnmarshalJSON([]byte(j.stored.opts)); err != nil {
+			damage = append(damage, fmt.Errorf("its opts cannot be read: %w", err))
+		}
+	}
+	j.Options.Key = key
+	if len(damage) > 0 {
+		return j, fmt.Errorf("damaged job: %w", damage[0])
+	}
+	return j, nil
+}
+
+// setInformation reads a field without which the job can still run.
+func (j *Job) setInformation(name, value string) {
+	number := func() int64 {
+		n, _ := parseStored(value)
+		return n
+	}
+	switch name {
+	case "delay":
+		j.Delay = looseInt(number()).duration()
+	case "priority":
+		j.Priority = int(number())
+	case "ats":
+		j.AttemptsStarted = int(number())
+	case "stc":
+		j.Stalls = int(number())
+	case "processedOn":
+		j.ProcessedOn = time.UnixMilli(number())
+	case "finishedOn":
+		j.FinishedOn = time.UnixMilli(number())
+	case "pb":
+		j.ProcessedBy = value
+	case "progress":
+		j.Progress = json.RawMessage(value)
+	case "returnvalue":
+		j.Result = json.RawMessage(value)
+	case "failedReason":
+		j.FailedReason = value
+	case "stacktrace":
+		if json.Unmarshal([]byte(value), &j.StackTrace) != nil {
+			j.StackTrace = nil
+		}
+	case "defa":
+		j.DeferredFailure = value
+	case "rjk":
+		j.SchedulerID = value
+	case "parent":
+		var parent struct {
+			ID       looseString `json:"id"`
+			QueueKey string      `json:"queueKey"`
+		}
+		if json.Unmarshal([]byte(value), &parent) == nil && parent.ID != "" {
+			j.Parent = refTo(parent.QueueKey, string(parent.ID))
+		}
+	}
+}

@@ -1,0 +1,111 @@
+package bullgo
+
+import (
+	"context"
+	"encoding/base64"
+	"errors"
+	"fmt"
+	"strings"
+	"time"
+
+	"github.com/redis/go-redis/v9"
+
+	"github.com/bullgo/runtime/lua"
+)
+
+// listenSlack is how much longer than its own timeout a blocking call may take before its link counts as dead.
+const listenSlack = 2 * time.Second
+
+// listen wakes the worker when a marker says that there may be work. A marker is only a hint: the worker also claims
+// every pollInterval, so a fault here costs latency and nothing else.
+//
+// Its connection is the one by which BullMQ's getWorkers finds the worker.
+func (w *Worker) listen(ctx context.Context) {
+	for failures := 1; ; failures++ {
+		start := time.Now()
+		err := w.listenOnce(ctx)
+		if ctx.Err() != nil {
+			return
+		}
+		if time.Since(start) > pollInterval {
+			failures = 1
+		}
+		if failures == 1 {
+			w.log.Warn("the wait for new jobs was interrupted", "error", err)
+		}
+		// The marker that was popped last may have been lost with the link.
+		w.slots.wakeAfter(0)
+		if !lua.Pause(ctx, failures) {
+			return
+		}
+	}
+}
+
+func (w *Worker) listenOnce(ctx context.Context) error {
+	name := w.queue.connectionName()
+	if w.cfg.Name != "" {
+		name += ":w:" + w.cfg.Name
+	}
+	client, err := w.client.Blocking(ctx, printable(name))
+	if err != nil {
+		return err
+	}
+	defer client.Close()
+	defer context.AfterFunc(ctx, client.Close)()
+
+	keepAlive := time.NewTimer(0)
+	defer keepAlive.Stop()
+	for err == nil {
+		if w.slots.wantsWakeUp() {
+			err = w.awaitMarker(ctx, client)
+			continue
+		}
+		select {
+		case <-ctx.Done():
+			return ctx.Err()
+		case <-w.slots.idle:
+		case <-keepAlive.C:
+			bounded, cancel := context.WithTimeout(ctx, pollInterval)
+			err = client.Redis().Ping(bounded).Err()
+			cancel()
+			keepAlive.Reset(pollInterval)
+		}
+	}
+	return err
+}
+
+func (w *Worker) awaitMarker(ctx context.Context, client *lua.Client) error {
+	ctx, cancel := context.WithTimeout(ctx, pollInterval+listenSlack)
+	defer cancel()
+	key := w.queue.keys.Key("marker")
+	marker, err := client.Redis().BZPopMin(ctx, pollInterval, key).Result()
+	if errors.Is(err, redis.Nil) {
+		return nil
+	}
+	if err != nil {
+		return fmt.Errorf("wait for a marker: %w", err)
+	}
+	// The score is a due time or 0. Older producers use either member for both.
+	if w.slots.wakeAfter(time.UnixMilli(int64(marker.Score)).Sub(client.Now())) {
+		return nil
+	}
+	// The worker filled up or was paused while it listened, so the marker is another's. A full Redis refuses it, and
+	// then the others poll.
+	_ = client.Redis().ZAddNX(ctx, key, marker.Z).Err()
+	return nil
+}
+
+// connectionName is how BullMQ's names for a queue's connections start.
+func (q *Queue) connectionName() string {
+	return q.Prefix() + ":" + base64.StdEncoding.EncodeToString([]byte(q.Name()))
+}
+
+// printable replaces what Redis refuses in the name of a connection.
+func printable(name string) string {
+	return strings.Map(func(r rune) rune {
+		if r <= ' ' || r > '~' {
+			return '_'
+		}
+		return r
+	}, name)
+}

@@ -1,0 +1,164 @@
+package bullgo
+
+import (
+	"cmp"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"strings"
+	"time"
+)
+
+// storedOptions is the JSON in a job's opts field.
+type storedOptions struct {
+	JobID            looseString          `json:"jobId,omitempty"`
+	Attempts         looseInt             `json:"attempts"`
+	Backoff          *storedBackoff       `json:"backoff,omitempty"`
+	Delay            looseInt             `json:"delay,omitempty"`
+	Priority         looseInt             `json:"priority,omitempty"`
+	LIFO             bool                 `json:"lifo,omitempty"`
+	Timestamp        looseInt             `json:"timestamp,omitempty"`
+	RemoveOnComplete Retention            `json:"removeOnComplete,omitzero"`
+	RemoveOnFail     Retention            `json:"removeOnFail,omitzero"`
+	KeepLogs         looseInt             `json:"kl,omitempty"`
+	StackTraceLimit  *looseInt            `json:"stackTraceLimit,omitempty"`
+	SizeLimit        looseInt             `json:"sizeLimit,omitempty"`
+	Deduplication    *storedDeduplication `json:"de,omitempty"`
+	Parent           *storedParent        `json:"parent,omitempty"`
+	FailParent       bool                 `json:"fpof,omitempty"`
+	ContinueParent   bool                 `json:"cpof,omitempty"`
+	IgnoreDependency bool                 `json:"idof,omitempty"`
+	RemoveDependency bool                 `json:"rdof,omitempty"`
+	Metadata         string               `json:"tm,omitempty"`
+	OmitContext      bool                 `json:"omc,omitempty"`
+
+	// The names of BullMQ's API, which are only read.
+	LongKeepLogs         looseInt             `json:"keepLogs,omitempty"`
+	LongDeduplication    *storedDeduplication `json:"deduplication,omitempty"`
+	LongFailParent       bool                 `json:"failParentOnFailure,omitempty"`
+	LongContinueParent   bool                 `json:"continueParentOnFailure,omitempty"`
+	LongIgnoreDependency bool                 `json:"ignoreDependencyOnFailure,omitempty"`
+	LongRemoveDependency bool                 `json:"removeDependencyOnFailure,omitempty"`
+	LongTelemetry        *Telemetry           `json:"telemetry,omitempty"`
+}
+
+type storedBackoff struct {
+	Type   string   `json:"type"`
+	Delay  looseInt `json:"delay,omitempty"`
+	Jitter float64  `json:"jitter,omitempty"`
+}
+
+// UnmarshalJSON also takes a bare number, which means a fixed delay.
+func (b *storedBackoff) UnmarshalJSON(data []byte) error {
+	type plain storedBackoff
+	var err error
+	if data[0] == '{' {
+		err = json.Unmarshal(data, (*plain)(b))
+	} else {
+		b.Type, err = "fixed", b.Delay.UnmarshalJSON(data)
+	}
+	if err != nil {
+		return fmt.Errorf("backoff: %w", err)
+	}
+	return nil
+}
+
+type storedDeduplication struct {
+	ID               looseString `json:"id"`
+	TTL              looseInt    `json:"ttl,omitempty"`
+	Extend           bool        `json:"extend,omitempty"`
+	Replace          bool        `json:"replace,omitempty"`
+	KeepLastIfActive bool        `json:"keepLastIfActive,omitempty"`
+	Reschedule       bool        `json:"reschedule,omitempty"`
+}
+
+func (d *Deduplication) stored() *storedDeduplication {
+	return &storedDeduplication{looseString(d.ID), millis(d.TTL), d.Extend, d.Replace, d.KeepLastIfActive, d.Reschedule}
+}
+
+type storedParent struct {
+	ID    looseString `json:"id"`
+	Queue string      `json:"queue"`
+}
+
+// refTo splits "<prefix>:<queue>" at its last colon, as only the prefix may hold others.
+func refTo(qualifiedQueue, id string) *JobRef {
+	cut := strings.LastIndexByte(qualifiedQueue, ':')
+	return &JobRef{Prefix: qualifiedQueue[:max(cut, 0)], Queue: qualifiedQueue[cut+1:], ID: id}
+}
+
+// MarshalJSON writes the options as BullMQ stores them.
+func (o JobOptions) MarshalJSON() ([]byte, error) {
+	s := storedOptions{
+		JobID: looseString(o.JobID), Attempts: looseInt(o.Attempts), Delay: millis(o.Delay),
+		Priority: looseInt(o.Priority), LIFO: o.LIFO,
+		RemoveOnComplete: o.RemoveOnComplete, RemoveOnFail: o.RemoveOnFail,
+		KeepLogs: looseInt(o.KeepLogs), SizeLimit: looseInt(o.SizeLimit),
+		FailParent: o.OnFailure == FailParent, ContinueParent: o.OnFailure == ContinueParent,
+		IgnoreDependency: o.OnFailure == IgnoreDependency, RemoveDependency: o.OnFailure == RemoveDependency,
+		Metadata: o.Telemetry.Metadata, OmitContext: o.Telemetry.OmitContext,
+	}
+	if b := o.Backoff; b != (Backoff{}) {
+		s.Backoff = &storedBackoff{Type: cmp.Or(b.Type, "fixed"), Delay: millis(b.Delay), Jitter: b.Jitter}
+	}
+	if !o.Timestamp.IsZero() {
+		s.Timestamp = looseInt(o.Timestamp.UnixMilli())
+	}
+	if o.StackTraceLimit != 0 {
+		s.StackTraceLimit = new(looseInt(max(o.StackTraceLimit, 0)))
+	}
+	if o.Deduplication != nil {
+		s.Deduplication = o.Deduplication.stored()
+	}
+	if p := o.Parent; p != nil {
+		s.Parent = &storedParent{ID: looseString(p.ID), Queue: strings.TrimPrefix(p.Prefix+":"+p.Queue, ":")}
+	}
+	return encodeJSON(s)
+}
+
+// UnmarshalJSON reads options as BullMQ stores them or as its API names them. It ignores options that it does not know.
+func (o *JobOptions) UnmarshalJSON(data []byte) error {
+	var s storedOptions
+	if err := json.Unmarshal(data, &s); err != nil {
+		if wrong, ok := errors.AsType[*json.UnmarshalTypeError](err); ok {
+			return fmt.Errorf("%s cannot be %s", cmp.Or(wrong.Field, "the options"), wrong.Value)
+		}
+		return err
+	}
+	*o = JobOptions{
+		JobID: string(s.JobID), Attempts: int(s.Attempts), Delay: s.Delay.duration(),
+		Priority: int(s.Priority), LIFO: s.LIFO,
+		RemoveOnComplete: s.RemoveOnComplete, RemoveOnFail: s.RemoveOnFail,
+		KeepLogs: int(cmp.Or(s.KeepLogs, s.LongKeepLogs)), SizeLimit: int(s.SizeLimit),
+		Telemetry: Telemetry{Metadata: s.Metadata, OmitContext: s.OmitContext},
+	}
+	if b := s.Backoff; b != nil {
+		o.Backoff = Backoff{Type: b.Type, Delay: b.Delay.duration(), Jitter: b.Jitter}
+	}
+	if s.Timestamp != 0 {
+		o.Timestamp = time.UnixMilli(int64(s.Timestamp))
+	}
+	if s.StackTraceLimit != nil {
+		o.StackTraceLimit = cmp.Or(int(*s.StackTraceLimit), -1)
+	}
+	if d := cmp.Or(s.Deduplication, s.LongDeduplication); d != nil {
+		o.Deduplication = &Deduplication{string(d.ID), d.TTL.duration(), d.Extend, d.Replace, d.KeepLastIfActive, d.Reschedule}
+	}
+	if s.Parent != nil {
+		o.Parent = refTo(s.Parent.Queue, string(s.Parent.ID))
+	}
+	if s.LongTelemetry != nil {
+		o.Telemetry = *s.LongTelemetry
+	}
+	switch {
+	case s.FailParent || s.LongFailParent:
+		o.OnFailure = FailParent
+	case s.ContinueParent || s.LongContinueParent:
+		o.OnFailure = ContinueParent
+	case s.IgnoreDependency || s.LongIgnoreDependency:
+		o.OnFailure = IgnoreDependency
+	case s.RemoveDependency || s.LongRemoveDependency:
+		o.OnFailure = RemoveDependency
+	}
+	return nil
+}

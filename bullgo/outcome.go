@@ -1,0 +1,95 @@
+package bullgo
+
+import (
+	"errors"
+	"fmt"
+	"time"
+)
+
+// request is an error by which a handler asks for something other than an ordinary retry.
+type request struct {
+	move  move
+	after time.Duration
+	// category is set for move == moveFail.
+	category FailureCategory
+	cause    error
+}
+
+func (r *request) Error() string { return r.cause.Error() }
+func (r *request) Unwrap() error { return r.cause }
+
+// Unrecoverable marks err as final: the job fails, whatever attempts it has left. It returns nil for nil.
+func Unrecoverable(err error) error {
+	if err == nil {
+		return nil
+	}
+	return &request{move: moveFail, category: FailureUnrecoverable, cause: err}
+}
+
+func damaged(err error) error {
+	return &request{move: moveFail, category: FailureDamaged, cause: err}
+}
+
+// RetryAfter is a failed attempt whose retry comes after d, in place of the job's backoff. It returns nil for nil.
+func RetryAfter(d time.Duration, err error) error {
+	if err == nil {
+		return nil
+	}
+	return &request{move: moveRetry, after: d, cause: err}
+}
+
+// Delay asks for the job to run again after d. No attempt is spent.
+func Delay(d time.Duration) error {
+	return &request{move: moveDelay, after: d, cause: fmt.Errorf("job delayed by %v", d)}
+}
+
+// RateLimit hands the job back and stops the whole queue for d. No attempt is spent.
+func RateLimit(d time.Duration) error {
+	return &request{move: moveLimit, after: d, cause: fmt.Errorf("queue rate limited for %v", d)}
+}
+
+// WaitForChildren asks for the job to run again when its children have ended. No attempt is spent. If none is pending,
+// the handler is called again at once, so it must record how far it has come, as with [Job.UpdateData].
+func WaitForChildren() error {
+	return &request{move: moveAwait, cause: errors.New("job waits for its children")}
+}
+
+// Outcome is how a delivery ended.
+type Outcome string
+
+// The outcomes. Only OutcomeCompleted and OutcomeFailed end a job.
+const (
+	OutcomeCompleted       Outcome = "completed"
+	OutcomeFailed          Outcome = "failed"
+	OutcomeRetried         Outcome = "retried"
+	OutcomeDelayed         Outcome = "delayed"
+	OutcomeRateLimited     Outcome = "rate_limited"
+	OutcomeWaitingChildren Outcome = "waiting_children"
+	// OutcomeHandedBack means that the job is next in line again, with no attempt spent, as at shutdown.
+	OutcomeHandedBack Outcome = "handed_back"
+	// OutcomeLost means that Redis did not take the worker's word: the lock was lost, or the worker stopped first.
+	OutcomeLost Outcome = "lost"
+)
+
+// FailureCategory is the route by which a job failed for good.
+type FailureCategory string
+
+// The categories. They are stored in dead letters.
+const (
+	// FailureAttempts means that the last attempt returned an error, or that MaxStartedAttempts was passed.
+	FailureAttempts FailureCategory = "attempts"
+	// FailureUnrecoverable means an [Unrecoverable] error, or a custom backoff that gave up.
+	FailureUnrecoverable FailureCategory = "unrecoverable"
+	// FailurePanic means that the last attempt panicked.
+	FailurePanic FailureCategory = "panic"
+	// FailureTimeout means that the last attempt ran past JobTimeout.
+	FailureTimeout FailureCategory = "timeout"
+	// FailureStalled means that the job stalled more than MaxStalledCount times.
+	FailureStalled FailureCategory = "stalled"
+	// FailureChild means that a child with [FailParent] failed.
+	FailureChild FailureCategory = "child"
+	// FailureDamaged means that the job's stored fields, or its data, could not be read.
+	FailureDamaged FailureCategory = "damaged"
+	// FailureCancelled means [Queue.Cancel].
+	FailureCancelled FailureCategory = "cancelled"
+)

@@ -1,0 +1,130 @@
+package bullgo
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/redis/go-redis/v9"
+
+	"github.com/bullgo/runtime/lua"
+)
+
+// QueueConfig sets up a [Queue]. The zero value has BullMQ's defaults.
+type QueueConfig struct {
+	// Prefix starts every key of the queue. The default is "bull". On Redis Cluster the prefix or the queue's name
+	// needs a hash tag, as in "{bull}".
+	Prefix string
+	// MaxEvents, if set, is written as the length to which the queue's event stream is trimmed, at each add.
+	// A queue that has no such setting keeps about 10,000 events.
+	MaxEvents int
+	// RetryTimeout is how long a call keeps trying while Redis is unreachable, loading or failing over.
+	// The default is 5 s. A call is always tried three times, unless its context ends.
+	RetryTimeout time.Duration
+	// Limits bounds what the queue and its workers accept.
+	Limits Limits
+	// TraceContext, if set, supplies [Telemetry.Metadata] for each added job that has none. See package bullotel.
+	TraceContext func(context.Context) string
+}
+
+// Limits are sizes past which work is refused. Zero means the default.
+type Limits struct {
+	// DataBytes bounds a job's data, a progress value and a log line; 16 MiB by default. A larger one is refused. A job
+	// that was added elsewhere with larger data fails without being loaded, and is kept whatever its RemoveOnFail says.
+	DataBytes int
+	// ResultBytes bounds an encoded result; 16 MiB by default. A larger one fails the job for good, before any commit.
+	ResultBytes int
+	// ErrorBytes bounds the text of a failure and of its stack trace; 64 KiB by default. The rest is cut off.
+	ErrorBytes int
+	// FlowJobs bounds the jobs in one flow; 10,000 by default.
+	FlowJobs int
+	// FlowDepth bounds the levels in one flow; 100 by default.
+	FlowDepth int
+}
+
+func (l Limits) withDefaults() Limits {
+	return Limits{
+		DataBytes:   cmp.Or(l.DataBytes, 16<<20),
+		ResultBytes: cmp.Or(l.ResultBytes, 16<<20),
+		ErrorBytes:  cmp.Or(l.ErrorBytes, 64<<10),
+		FlowJobs:    cmp.Or(l.FlowJobs, 10_000),
+		FlowDepth:   cmp.Or(l.FlowDepth, 100),
+	}
+}
+
+// Queue is a handle on one BullMQ queue. It is safe for concurrent use, and has nothing to close.
+type Queue struct {
+	rdb    redis.UniversalClient
+	client *lua.Client
+	keys   lua.Keys
+	cfg    QueueConfig
+	adder  adder
+}
+
+// NewQueue checks its settings and does not talk to Redis. The queue borrows rdb, which its caller closes.
+func NewQueue(rdb redis.UniversalClient, name string, cfg QueueConfig) (*Queue, error) {
+	keys, err := lua.NewKeys(cfg.Prefix, name)
+	if err != nil {
+		return nil, fmt.Errorf("bullgo: %w", err)
+	}
+	client, err := lua.NewClient(rdb, keys)
+	if err != nil {
+		return nil, fmt.Errorf("bullgo: %w", err)
+	}
+	if err := errors.Join(
+		notNegative("MaxEvents", cfg.MaxEvents),
+		notNegative("RetryTimeout", cfg.RetryTimeout),
+		notNegative("Limits.DataBytes", cfg.Limits.DataBytes),
+		notNegative("Limits.ResultBytes", cfg.Limits.ResultBytes),
+		notNegative("Limits.ErrorBytes", cfg.Limits.ErrorBytes),
+		notNegative("Limits.FlowJobs", cfg.Limits.FlowJobs),
+		notNegative("Limits.FlowDepth", cfg.Limits.FlowDepth),
+	); err != nil {
+		return nil, fmt.Errorf("bullgo: queue %q: %w", name, err)
+	}
+	cfg.RetryTimeout = cmp.Or(cfg.RetryTimeout, 5*time.Second)
+	cfg.Limits = cfg.Limits.withDefaults()
+	return &Queue{rdb: rdb, client: client, keys: keys, cfg: cfg}, nil
+}
+
+// Name returns the queue's name.
+func (q *Queue) Name() string { return q.keys.Queue() }
+
+// Prefix returns the queue's key prefix.
+func (q *Queue) Prefix() string { return q.keys.Prefix() }
+
+// run calls a script, riding out passing faults.
+func (q *Queue) run(ctx context.Context, script *lua.Script, args, reply any) error {
+	return q.client.Run(ctx, q.cfg.RetryTimeout, script, args, reply)
+}
+
+// sharesSlotWith says why one script could not touch both q and the queue with these keys.
+func (q *Queue) sharesSlotWith(other lua.Keys) error {
+	switch q.rdb.(type) {
+	case *redis.ClusterClient, *redis.Ring:
+		if q.keys.HashTag() != other.HashTag() {
+			return fmt.Errorf("queues %q and %q have different hash tags, so Redis Cluster keeps them in different slots; "+
+				"give both the same tagged prefix, such as \"{bull}\"", q.Name(), other.Queue())
+		}
+	}
+	return nil
+}
+
+func notNegative[T int | time.Duration](setting string, value T) error {
+	if value < 0 {
+		return fmt.Errorf("%s is %v; it must not be negative", setting, value)
+	}
+	return nil
+}
+
+// sharesServerWith catches the plain cases of a queue that a script on q's server could not reach.
+func (q *Queue) sharesServerWith(other *Queue) error {
+	ours, ok := q.rdb.(*redis.Client)
+	theirs, ok2 := other.rdb.(*redis.Client)
+	if ok && ok2 && (ours.Options().Addr != theirs.Options().Addr || ours.Options().DB != theirs.Options().DB) {
+		return fmt.Errorf("queues %q and %q use different Redis addresses or databases", q.Name(), other.Name())
+	}
+	return nil
+}

@@ -1,0 +1,130 @@
+package bullgo
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"log/slog"
+	"time"
+
+	"github.com/bullgo/runtime/stalled"
+)
+
+// NoStalls as [WorkerConfig.MaxStalledCount] fails a job at its first stall. It is BullMQ's 0.
+const NoStalls = stalled.NoStalls
+
+// WorkerConfig sets up a [Worker]. Zero values mean the defaults, which are BullMQ's where it has them.
+type WorkerConfig struct {
+	// Name is recorded on each job that the worker claims, and shown by BullMQ's getWorkers.
+	Name string
+	// Concurrency is the number of jobs run at once. The default is 1.
+	Concurrency int
+
+	// LockDuration is how long a job stays locked without a heartbeat. The default is 30 s. It does not limit how long
+	// a job may run.
+	LockDuration time.Duration
+	// HeartbeatInterval is the time between lock renewals: a third of LockDuration by default, and at most half.
+	HeartbeatInterval time.Duration
+	// StalledInterval is the time between checks for jobs whose worker has died. The default is 30 s.
+	StalledInterval time.Duration
+	// MaxStalledCount is how often a job may stall and still run again. The default is 1; see [NoStalls].
+	MaxStalledCount int
+	// MaxStartedAttempts, if set, fails a job that has been claimed more often, for whatever reasons.
+	MaxStartedAttempts int
+
+	// JobTimeout, if set, ends a handler's context after that long, with [ErrJobTimeout].
+	JobTimeout time.Duration
+	// DrainTimeout is how long a shutdown lets running handlers go on before it cancels them. The default is 25 s.
+	DrainTimeout time.Duration
+	// AbandonAfter is how long a handler may go on after its context has ended. Then it is reported and its lock is
+	// left to expire; its slot stays taken until it returns. The default is 3 s.
+	AbandonAfter time.Duration
+
+	// Limiter bounds the rate of claims, together with all other workers of the queue. The queue's own rate limit, if
+	// it has one, takes its place.
+	Limiter *Limiter
+	// Backoff gives the pause before a retry of a job whose [Backoff.Type] is neither "fixed" nor "exponential".
+	// attempt is 1 after the first failure. A negative pause fails the job for good.
+	Backoff func(job *Job, attempt int, err error) time.Duration
+	// RemoveOnComplete and RemoveOnFail apply to jobs that have no rule of their own. By default all jobs are kept.
+	RemoveOnComplete, RemoveOnFail Retention
+	// MetricsDataPoints, if set, is the number of minutes for which BullMQ's own metrics are kept.
+	MetricsDataPoints int
+
+	// DeadLetter, if set, gets a job with a [DeadLetter] as its data for each job that this worker fails for good, in
+	// the same atomic step. It must be on the same Redis, and on a Cluster have the same hash tag.
+	DeadLetter *Queue
+	// DeadLetterOptions are the options of those jobs. The default is 5 attempts with an exponential backoff from 1 s.
+	// JobID, Key, Delay, Timestamp, LIFO, Deduplication and Parent must not be set.
+	DeadLetterOptions *JobOptions
+
+	// Middleware wraps the handler, the first outermost.
+	Middleware []Middleware
+	// Hooks observe the worker. Combine several with [JoinHooks].
+	Hooks Hooks
+	// Logger defaults to [slog.Default].
+	Logger *slog.Logger
+}
+
+// Limiter admits Max claims in each window of Duration.
+type Limiter struct {
+	Max      int
+	Duration time.Duration
+}
+
+func (l Limiter) validate() error {
+	if l.Max < 1 || l.Duration < time.Millisecond {
+		return fmt.Errorf("the Limiter is %d in %v; it needs a Max of at least 1 and a Duration of at least 1ms",
+			l.Max, l.Duration)
+	}
+	return nil
+}
+
+// minLockDuration catches a bare number, which Go takes as nanoseconds and Node as milliseconds.
+const minLockDuration = 10 * time.Millisecond
+
+func (c WorkerConfig) withDefaults() WorkerConfig {
+	c.Concurrency = cmp.Or(c.Concurrency, 1)
+	c.LockDuration = cmp.Or(c.LockDuration, 30*time.Second)
+	c.HeartbeatInterval = cmp.Or(c.HeartbeatInterval, c.LockDuration/3)
+	c.StalledInterval = cmp.Or(c.StalledInterval, 30*time.Second)
+	c.DrainTimeout = cmp.Or(c.DrainTimeout, 25*time.Second)
+	c.AbandonAfter = cmp.Or(c.AbandonAfter, 3*time.Second)
+	c.Logger = cmp.Or(c.Logger, slog.Default())
+	return c
+}
+
+func (c WorkerConfig) validate() error {
+	errs := []error{
+		notNegative("Concurrency", c.Concurrency),
+		notNegative("MaxStartedAttempts", c.MaxStartedAttempts),
+		notNegative("JobTimeout", c.JobTimeout),
+		notNegative("DrainTimeout", c.DrainTimeout),
+		notNegative("AbandonAfter", c.AbandonAfter),
+		notNegative("MetricsDataPoints", c.MetricsDataPoints),
+		c.RemoveOnComplete.validate("RemoveOnComplete"),
+		c.RemoveOnFail.validate("RemoveOnFail"),
+	}
+	switch {
+	case c.LockDuration < minLockDuration:
+		errs = append(errs, fmt.Errorf("LockDuration is %v; it must be at least %v", c.LockDuration, minLockDuration))
+	case c.HeartbeatInterval < time.Millisecond || c.HeartbeatInterval > c.LockDuration/2:
+		errs = append(errs, fmt.Errorf("HeartbeatInterval is %v; it must be between 1ms and half of LockDuration (%v)",
+			c.HeartbeatInterval, c.LockDuration))
+	}
+	if c.StalledInterval < time.Millisecond {
+		errs = append(errs, fmt.Errorf("StalledInterval is %v; it must be at least 1ms", c.StalledInterval))
+	}
+	if c.MaxStalledCount < NoStalls {
+		errs = append(errs, fmt.Errorf("MaxStalledCount is %d; it must be positive, or NoStalls", c.MaxStalledCount))
+	}
+	if c.Limiter != nil {
+		errs = append(errs, c.Limiter.validate())
+	}
+	for i, m := range c.Middleware {
+		if m == nil {
+			errs = append(errs, fmt.Errorf("the Middleware at %d is nil", i))
+		}
+	}
+	return errors.Join(errs...)
+}

@@ -1,0 +1,102 @@
+package lock
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"strconv"
+	"time"
+
+	"github.com/redis/go-redis/v9"
+
+	"github.com/bullgo/runtime/lua"
+)
+
+// maxBatch keeps one renewal from holding Redis for more than a few milliseconds.
+const maxBatch = 500
+
+var (
+	extendScript    = lua.Load("extend")
+	extendOneScript = lua.Load("extend_one")
+)
+
+// Extender renews the locks of one queue.
+type Extender struct {
+	client *lua.Client
+}
+
+// NewExtender returns an Extender that calls Redis through client.
+func NewExtender(client *lua.Client) *Extender { return &Extender{client: client} }
+
+// Extend renews each lease by its duration, which must be the same for all, or ends it if Redis says that the lock is
+// gone. After an error, the leases that were not reached keep the time they had.
+func (e *Extender) Extend(ctx context.Context, leases []*Lease) error {
+	for batch := range slices.Chunk(leases, maxBatch) {
+		err := e.extendBatch(ctx, batch)
+		if redis.HasErrorPrefix(err, "TRYAGAIN") {
+			err = e.extendEach(ctx, batch)
+		}
+		if err != nil {
+			return fmt.Errorf("renew %d locks: %w", len(batch), err)
+		}
+	}
+	return nil
+}
+
+func (e *Extender) extendBatch(ctx context.Context, leases []*Lease) error {
+	args := struct {
+		Duration     string
+		IDs, Tokens  []string
+		CancelReason string
+	}{Duration: leases[0].millis(), CancelReason: CancelReason}
+	for _, l := range leases {
+		args.IDs, args.Tokens = append(args.IDs, l.id), append(args.Tokens, l.token)
+	}
+	call, err := e.client.Prepare(extendScript, args)
+	if err != nil {
+		return err
+	}
+	var verdicts []string
+	if err := call.Send(ctx, &verdicts); err != nil {
+		return err
+	}
+	if len(verdicts) != len(leases) {
+		return fmt.Errorf("got %d verdicts", len(verdicts))
+	}
+	for i, l := range leases {
+		l.apply(verdicts[i], call.Sent)
+	}
+	return nil
+}
+
+// extendEach is for a Cluster slot that is migrating, where only calls on a single key get through.
+func (e *Extender) extendEach(ctx context.Context, leases []*Lease) error {
+	for _, l := range leases {
+		call, err := e.client.Prepare(extendOneScript, []string{l.millis(), l.token}, e.client.Keys().Key(l.id+":lock"))
+		if err != nil {
+			return err
+		}
+		var verdict string
+		if err := call.Send(ctx, &verdict); err != nil {
+			return err
+		}
+		l.apply(verdict, call.Sent)
+	}
+	return nil
+}
+
+func (l *Lease) millis() string { return strconv.FormatInt(l.duration.Milliseconds(), 10) }
+
+func (l *Lease) apply(verdict string, sent time.Time) {
+	switch verdict {
+	case "held":
+		l.renew(sent)
+	case "cancelled":
+		l.renew(sent)
+		l.holder.CancelRequested()
+	case "not-owner":
+		_ = l.Lose("another worker holds it")
+	default:
+		_ = l.Lose("it has expired or was deleted")
+	}
+}

@@ -1,0 +1,172 @@
+package lua
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/redis/go-redis/v9"
+	"github.com/vmihailenco/msgpack/v5"
+)
+
+const (
+	// RepeatWindow is how long after it was first sent a call can be sent again without running twice.
+	RepeatWindow = 5 * time.Minute
+
+	// requestLife is how long a request may be on its way. The record in include/call.lua outlives the two together.
+	requestLife = 30 * time.Second
+)
+
+// The verdicts of include/call.lua.
+const (
+	verdictRan = iota
+	verdictReplayed
+	verdictUntimely
+)
+
+// Call is one run of a script, however often it is sent. It is not safe for concurrent use.
+type Call struct {
+	// Sent is when the request that was answered left, by the local clock.
+	Sent time.Time
+	// Micros is Redis's time at that answer.
+	Micros int64
+	// Replayed reports that an earlier request had already done the work.
+	Replayed bool
+
+	client *Client
+	script *Script
+	keys   []string
+	args   []byte
+
+	caller *caller
+	// unsureSince is when the first request left whose fate is not known.
+	unsureSince time.Time
+}
+
+// Prepare encodes a call. It declares the queue's meta hash and a key that never exists, unless keys are given.
+func (c *Client) Prepare(script *Script, args any, keys ...string) (*Call, error) {
+	var packed bytes.Buffer
+	enc := msgpack.GetEncoder()
+	defer msgpack.PutEncoder(enc)
+	enc.Reset(&packed)
+	enc.UseArrayEncodedStructs(true)
+	enc.UseCompactInts(true)
+	if err := enc.Encode(args); err != nil {
+		return nil, fmt.Errorf("encode script arguments: %w", err)
+	}
+	if len(keys) == 0 {
+		keys = []string{c.keys.Key("meta"), c.keys.Key("bullgo:absent")}
+	}
+	return &Call{client: c, script: script, keys: keys, args: packed.Bytes()}, nil
+}
+
+// Unsure reports whether a request of this call may have run without its answer arriving.
+func (c *Call) Unsure() bool { return !c.unsureSince.IsZero() }
+
+// Run sends the call until it is answered, fails for a lasting reason, or patience and three tries are used up.
+// After an error that wraps [ErrUnknown], it may be run again within [RepeatWindow].
+func (c *Call) Run(ctx context.Context, patience time.Duration, reply any) error {
+	start := time.Now()
+	for try := 1; ; try++ {
+		err := c.Send(ctx, reply)
+		if err == nil {
+			return nil
+		}
+		if passing(err) && (try < 3 || time.Since(start) < patience) && Pause(ctx, try) {
+			continue
+		}
+		if ctx.Err() != nil && !errors.Is(err, ctx.Err()) {
+			err = fmt.Errorf("%w: %w", ctx.Err(), err)
+		}
+		if c.Unsure() {
+			return fmt.Errorf("%w: %w", ErrUnknown, err)
+		}
+		return err
+	}
+}
+
+// Send makes one try. Once it has succeeded, the call must not be sent again.
+func (c *Call) Send(ctx context.Context, reply any) error {
+	if err := ctx.Err(); err != nil {
+		return err
+	}
+	if c.Unsure() && time.Since(c.unsureSince) > RepeatWindow {
+		return ErrExpired
+	}
+	if c.caller == nil {
+		c.caller = c.client.takeCaller()
+		c.caller.serial++
+	}
+	err := c.request(ctx, reply)
+	if errors.Is(err, errUntimely) {
+		// The refusal told us Redis's time.
+		err = c.request(ctx, reply)
+	}
+	if err == nil {
+		c.unsureSince = time.Time{}
+	}
+	// A caller whose last call is in doubt is never used again, so that its record stays to answer a repeat.
+	if !c.Unsure() {
+		c.client.returnCaller(c.caller)
+		c.caller = nil
+	}
+	return err
+}
+
+func (c *Call) request(ctx context.Context, reply any) error {
+	sent := time.Now()
+	packed, err := c.eval(ctx, "evalsha", c.script.sha)
+	if redis.HasErrorPrefix(err, "NOSCRIPT") {
+		packed, err = c.eval(ctx, "eval", c.script.source)
+	}
+	if err == nil {
+		c.Sent = sent
+		err = c.decode(packed, reply)
+	}
+	if err != nil {
+		if mayHaveRun(err) && !c.Unsure() {
+			c.unsureSince = sent
+		}
+		if cluster, ok := c.client.rdb.(*redis.ClusterClient); ok {
+			cluster.ReloadState(ctx)
+		}
+	}
+	return err
+}
+
+// unrepeated keeps go-redis from sending a command again by itself, so that a call knows which request was answered.
+type unrepeated struct{ *redis.Cmd }
+
+func (unrepeated) NoRetry() bool { return true }
+
+func (c *Call) eval(ctx context.Context, command, script string) (string, error) {
+	args := make([]any, 0, 9)
+	args = append(args, command, script, len(c.keys))
+	for _, key := range c.keys {
+		args = append(args, key)
+	}
+	deadline := c.client.Now().Add(requestLife).UnixMilli()
+	args = append(args, c.args, c.caller.record, fmt.Sprintf("%012d", c.caller.serial), deadline)
+
+	cmd := redis.NewCmd(ctx, args...)
+	cmd.SetFirstKeyPos(3)
+	if err := c.client.rdb.Process(ctx, unrepeated{cmd}); err != nil {
+		return "", err
+	}
+	return cmd.Text()
+}
+
+func (c *Call) decode(packed string, reply any) error {
+	verdict, micros, err := decodeReply(packed, reply)
+	if err != nil {
+		return fmt.Errorf("%w: %w", errBadReply, err)
+	}
+	c.client.clock.set(micros)
+	if verdict == verdictUntimely {
+		return errUntimely
+	}
+	c.Micros, c.Replayed = micros, verdict == verdictReplayed
+	return nil
+}

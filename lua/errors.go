@@ -1,0 +1,68 @@
+package lua
+
+import (
+	"context"
+	"errors"
+	"math/rand/v2"
+	"net"
+	"strings"
+	"time"
+
+	"github.com/redis/go-redis/v9"
+)
+
+var (
+	// ErrUnknown marks an error after which a call may or may not have taken effect.
+	ErrUnknown = errors.New("outcome unknown")
+	// ErrExpired refuses to send a call again after [RepeatWindow].
+	ErrExpired = errors.New("too late to repeat the call safely")
+
+	errUntimely = errors.New("the request reached Redis after its deadline")
+	errBadReply = errors.New("unreadable script reply")
+)
+
+// passingStates are the answers of a server that is expected to recover. Redis 6.2 wraps them in a script error.
+var passingStates = []string{
+	"LOADING ", "BUSY ", "TRYAGAIN ", "READONLY ", "CLUSTERDOWN ", "MASTERDOWN ", "NOREPLICAS ", "MOVED ", "ASK ",
+	"max number of clients",
+}
+
+func fromServer(err error) bool {
+	_, ok := errors.AsType[redis.Error](err)
+	return ok
+}
+
+// passing reports whether trying again soon may help.
+func passing(err error) bool {
+	if !fromServer(err) {
+		return !errors.Is(err, redis.ErrClosed) && !errors.Is(err, ErrExpired) && !errors.Is(err, errBadReply)
+	}
+	for _, state := range passingStates {
+		if strings.Contains(err.Error(), state) {
+			return true
+		}
+	}
+	return false
+}
+
+// mayHaveRun is false only where the request provably was refused or never left.
+func mayHaveRun(err error) bool {
+	if op, ok := errors.AsType[*net.OpError](err); ok && op.Op == "dial" {
+		return false
+	}
+	return !fromServer(err) && !errors.Is(err, errUntimely) && !errors.Is(err, redis.ErrClosed) &&
+		!errors.Is(err, redis.ErrPoolTimeout) && !errors.Is(err, redis.ErrPoolExhausted)
+}
+
+// Pause waits before the next try, from 10 ms after the first failure up to a second. It is false if ctx ends first.
+func Pause(ctx context.Context, failures int) bool {
+	longest := min(10*time.Millisecond<<min(max(failures-1, 0), 7), time.Second)
+	timer := time.NewTimer(longest/2 + rand.N(longest/2)) //nolint:gosec // Jitter.
+	defer timer.Stop()
+	select {
+	case <-timer.C:
+		return true
+	case <-ctx.Done():
+		return false
+	}
+}

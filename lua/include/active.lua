@@ -1,0 +1,47 @@
+-- Taking a batch out of `active`. LREM scans the list for each job, so the ends are rewritten in bulk where that helps:
+-- a batch is near the old end when jobs finish in turn, and near the new end when slow jobs have piled up.
+
+-- cutEnd removes the wanted ids among the span entries at one end, and returns how many it found.
+local function cutEnd(key, wanted, span, oldEnd)
+  local window = oldEnd and call('LRANGE', key, -span, '-1') or call('LRANGE', key, '0', span - 1)
+  local first, last, step = 1, #window, 1
+  if not oldEnd then
+    first = #window
+    last = 1
+    step = -1
+  end
+  -- Walk outwards. Entries before the first match stay where they are.
+  local staying, found = {}, 0
+  for i = first, last, step do
+    local id = window[i]
+    if wanted[id] then
+      wanted[id] = nil
+      found = found + 1
+    elseif found > 0 then
+      staying[#staying + 1] = id
+    end
+  end
+  if found == 0 then return 0 end
+  local cut = found + #staying
+  if oldEnd then call('LTRIM', key, '0', -cut - 1) else call('LTRIM', key, cut, '-1') end
+  callWith(oldEnd and 'RPUSH' or 'LPUSH', key, staying)
+  return found
+end
+
+-- leaveActive returns the set of those ids that were not in the list. recent says where to look first.
+local function leaveActive(q, ids, recent)
+  local key, wanted, left = q.base .. 'active', {}, #ids
+  for i = 1, #ids do wanted[ids[i]] = true end
+  local fromNewEnd = recent
+  if left > 3 then
+    local found = cutEnd(key, wanted, 2 * left, true)
+    left = left - found
+    if found > 0 then fromNewEnd = false end
+  end
+  if left > 3 and fromNewEnd then left = left - cutEnd(key, wanted, 3 * left, false) end
+  if left == 0 then return wanted end
+  for i = 1, #ids do
+    if wanted[ids[i]] and call('LREM', key, fromNewEnd and '1' or '-1', ids[i]) == 1 then wanted[ids[i]] = nil end
+  end
+  return wanted
+end

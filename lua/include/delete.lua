@@ -1,0 +1,16 @@
+-- Deleting jobs' own keys. The lock is not among them, and no list or set is touched.
+
+local function deleteJobs(at, ids)
+  local keys, n = {}, 0
+  for i = 1, #ids do
+    local key = at .. ids[i]
+    keys[n + 1] = key
+    keys[n + 2] = key .. ':logs'
+    keys[n + 3] = key .. ':dependencies'
+    keys[n + 4] = key .. ':processed'
+    keys[n + 5] = key .. ':failed'
+    keys[n + 6] = key .. ':unsuccessful'
+    n = n + 6
+  end
+  callWith('DEL', nil, keys)
+end

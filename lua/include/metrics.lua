@@ -1,0 +1,17 @@
+-- BullMQ's per-minute counts of finished jobs.
+
+local function countFinished(q, state, n, maxPoints)
+  local key = q.base .. 'metrics:' .. state
+  local before = call('HINCRBY', key, 'count', n) - n
+  local mark = call('HMGET', key, 'prevTS', 'prevCount')
+  local since = number(mark[1])
+  if not since then return call('HSET', key, 'prevTS', nowText, 'prevCount', '0') end
+
+  local minutes = math.min(floor(now / 60000) - floor(since / 60000), maxPoints)
+  if minutes < 1 then return end
+  local points = {text(before - (number(mark[2]) or 0))}
+  for i = 2, minutes do points[i] = '0' end
+  callWith('LPUSH', key .. ':data', points)
+  call('LTRIM', key .. ':data', '0', maxPoints - 1)
+  call('HSET', key, 'prevTS', nowText, 'prevCount', text(before))
+end

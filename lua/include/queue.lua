@@ -1,0 +1,134 @@
+-- A queue as one script call sees it: its settings, read once, and the jobs on their way into it.
+-- Arrivals are buffered so that a batch costs one push. A script that places jobs must end with flush().
+
+local PRIORITY_STEP = 4294967296
+local DELAY_STEP = 4096
+
+local queueByBase, opened = {}, {}
+
+local function queueAt(at)
+  local q = queueByBase[at]
+  if q then return q end
+  local meta = call('HMGET', at .. 'meta', 'paused', 'concurrency', 'max', 'duration', 'opts.maxLenEvents')
+  q = {
+    base = at,
+    events = at .. 'events',
+    paused = meta[1] and true or false,
+    concurrency = number(meta[2]),
+    max = number(meta[3]),
+    duration = number(meta[4]),
+    maxEvents = number(meta[5]),
+  }
+  queueByBase[at] = q
+  opened[#opened + 1] = q
+  return q
+end
+
+local function trimEvents(q)
+  call('XTRIM', q.events, 'MAXLEN', '~', q.maxEvents and text(math.max(q.maxEvents, 0)) or '10000')
+end
+
+-- ensureMeta makes the queue visible to dashboards, which find queues by their meta hash.
+local function ensureMeta(q)
+  if q.maxEvents then return end
+  q.maxEvents = 10000
+  call('HSET', q.base .. 'meta', 'opts.maxLenEvents', '10000')
+end
+
+-- keepsPausedList tells whether the queue's producers are BullMQ 5, which keeps a paused queue's jobs in `paused`.
+local function keepsPausedList(q)
+  local version = call('HGET', q.base .. 'meta', 'version') or ''
+  return (tonumber(string.match(version, ':(%d+)') or '0') or 0) < 6
+end
+
+-- readyList names the list that takes ready jobs. BullMQ 5 resumes by renaming `paused` over `wait`, so a paused
+-- queue must never have both.
+local function readyList(q)
+  if not q.list then
+    local usePaused = q.paused and (call('EXISTS', q.base .. 'paused') == 1
+      or (call('EXISTS', q.base .. 'wait') == 0 and keepsPausedList(q)))
+    q.list = q.base .. (usePaused and 'paused' or 'wait')
+  end
+  return q.list
+end
+
+local function priorityOf(stored)
+  if stored == '0' then return 0 end
+  return math.max(0, math.min(floor(number(stored) or 0), 2097152))
+end
+
+-- makeReady queues a job behind its peers. With first set, a job without a priority goes ahead of them.
+local function makeReady(q, id, priority, first)
+  q.wake = true
+  if priority > 0 then
+    local ranked = q.ranked or {}
+    q.ranked = ranked
+    ranked[#ranked + 1] = priority * PRIORITY_STEP
+    ranked[#ranked + 1] = id
+  elseif first then
+    call('RPUSH', readyList(q), id)
+  else
+    local behind = q.behind or {}
+    q.behind = behind
+    behind[#behind + 1] = id
+  end
+end
+
+-- makeNext queues a job ahead of all others of its priority.
+local function makeNext(q, id, priority)
+  if priority == 0 then return makeReady(q, id, 0, true) end
+  q.wake = true
+  call('ZADD', q.base .. 'prioritized', text(priority * PRIORITY_STEP), id)
+end
+
+local function emitWaiting(q, id, prev)
+  call('XADD', q.events, '*', 'event', 'waiting', 'jobId', id, 'prev', prev)
+end
+
+-- makeDelayed queues a job for the time due, behind others of the same millisecond, and says so in the stream.
+local function makeDelayed(q, id, due)
+  local key = q.base .. 'delayed'
+  local low = floor(due) * DELAY_STEP
+  local high = low + DELAY_STEP - 1
+  local last = number(call('ZREVRANGEBYSCORE', key, text(high), text(low), 'WITHSCORES', 'LIMIT', '0', '1')[2])
+  call('ZADD', key, text(last and math.min(last + 1, high) or low), id)
+  call('XADD', q.events, '*', 'event', 'delayed', 'jobId', id, 'delay', text(due))
+  q.rescheduled = true
+end
+
+local function firstDelayedScore(q)
+  return number(call('ZRANGE', q.base .. 'delayed', '0', '0', 'WITHSCORES')[2])
+end
+
+-- placeArrivals writes the buffered jobs. Call it before reading `wait` or `prioritized`.
+local function placeArrivals(q)
+  local behind, ranked = q.behind, q.ranked
+  q.behind = nil
+  q.ranked = nil
+  if behind then callWith('LPUSH', readyList(q), behind) end
+  if ranked then
+    local turn = call('INCRBY', q.base .. 'pc', #ranked / 2) - #ranked / 2
+    for i = 1, #ranked, 2 do
+      turn = turn + 1
+      ranked[i] = ranked[i] + turn % PRIORITY_STEP
+    end
+    callWith('ZADD', q.base .. 'prioritized', ranked)
+  end
+end
+
+-- freeSlots is how many more jobs the global concurrency limit admits, or nil without one.
+local function freeSlots(q)
+  return q.concurrency and floor(q.concurrency) - call('LLEN', q.base .. 'active')
+end
+
+-- flush places the arrivals of every queue touched, and wakes their workers.
+local function flush()
+  for _, q in ipairs(opened) do
+    placeArrivals(q)
+    if q.wake and not q.paused and (freeSlots(q) or 1) > 0 then call('ZADD', q.base .. 'marker', '0', '0') end
+    local score = q.rescheduled and firstDelayedScore(q)
+    if score then call('ZADD', q.base .. 'marker', score / DELAY_STEP, '1') end
+    q.wake = false
+    q.rescheduled = false
+  end
+end

@@ -1,0 +1,79 @@
+-- Entering `completed` or `failed`, and leaving it by a retention rule.
+-- A rule is {count, age in ms, limit}, with -1 for a bound that is not set.
+--#include notices
+--#include parent
+--#include delete
+
+-- Deletions left to this call. What a count rule still wants gone after that is reported, and asked for again.
+local evictionsLeft = 1000
+local backlog = {}
+
+local function detach(jobKey)
+  local parent = parentOf(jobKey)
+  if parent then childDeleted(parent, jobKey) end
+end
+
+local function discard(q, state, ids)
+  if state == 'failed' then
+    for _, id in ipairs(ids) do attempt(id, 'leave its parent', detach, q.base .. id) end
+  end
+  deleteJobs(q.base, ids)
+end
+
+local function evict(q, state, ids)
+  -- A failed job costs twice as much, as its parent may be waiting for it.
+  evictionsLeft = evictionsLeft - #ids * (state == 'failed' and 2 or 1)
+  callWith('ZREM', q.base .. state, ids)
+  discard(q, state, ids)
+end
+
+local function affordable(state, wanted)
+  return math.min(wanted, state == 'failed' and floor(evictionsLeft / 2) or evictionsLeft)
+end
+
+-- oldest lists the n members that finished first. Redis orders a tie as text, which would evict job 10 before job 9
+-- and a batch in any order, so a tie that the cut runs through is put in order here. batch has just been added.
+local function oldest(key, n, batch)
+  local ids = call('ZRANGE', key, '0', n - 1)
+  local edge = call('ZRANGE', key, n - 1, n, 'WITHSCORES')
+  if edge[2] ~= edge[4] then return ids end
+  local tied = call('ZRANGEBYSCORE', key, edge[2], edge[2], 'LIMIT', '0', '1000')
+  local rank, cut = {}, nil
+  for i = 1, #tied do
+    rank[tied[i]] = #tied[i] * 1000 + i
+    if tied[i] == edge[1] then cut = i end
+  end
+  if not cut then return ids end
+  for i = 1, #batch do rank[batch[i]] = 1e12 + i end
+  local ordered = true
+  for i = 2, #tied do ordered = ordered and rank[tied[i - 1]] < rank[tied[i]] end
+  if ordered then return ids end
+  table.sort(tied, function(a, b) return rank[a] < rank[b] end)
+  for i = 1, cut do ids[n - cut + i] = tied[i] end
+  return ids
+end
+
+local function keepNewest(q, state, count, batch)
+  local key = q.base .. state
+  local excess = call('ZCARD', key) - count
+  local n = affordable(state, excess)
+  if n > 0 then evict(q, state, oldest(key, n, batch)) end
+  if n < excess then backlog[#backlog + 1] = {state, count} end
+end
+
+-- retain files jobs that finished together under one rule, or under none.
+local function retain(q, state, ids, rule)
+  if rule and rule[1] == 0 then return discard(q, state, ids) end
+  local members = {}
+  for i = 1, #ids do
+    members[2 * i - 1] = nowText
+    members[2 * i] = ids[i]
+  end
+  callWith('ZADD', q.base .. state, members)
+  if not rule then return end
+  local limit = rule[2] >= 0 and affordable(state, rule[3] * #ids) or 0
+  if limit > 0 then
+    evict(q, state, call('ZREVRANGEBYSCORE', q.base .. state, text(now - rule[2]), '-inf', 'LIMIT', '0', limit))
+  end
+  if rule[1] > 0 then keepNewest(q, state, rule[1], ids) end
+end

@@ -1,0 +1,59 @@
+-- One page of the stalled check. A job is recovered if it has no lock and an earlier check saw it active.
+--
+-- Arguments  {position in `active`, or -1 to start a check; the interval as text; stalls allowed}
+-- Reply      {next position or -1, {{id, its stalls so far}, ...}}
+-- Twice      Repeats the reply.
+--#include queue
+
+local PAGE, MAX_RECOVERIES = 1000, 200
+
+local function isScheduled(schedulerId)
+  return schedulerId and (call('EXISTS', base .. 'repeat:' .. schedulerId) == 1
+    or call('ZSCORE', base .. 'repeat', schedulerId))
+end
+
+-- recover returns nil for an entry that is not a job.
+local function recover(q, id)
+  local key = base .. id
+  call('LREM', base .. 'active', '1', id)
+  call('SREM', base .. 'stalled', id)
+  if call('TYPE', key).ok ~= 'hash' then return nil end
+
+  local stored = call('HMGET', key, 'stc', 'rjk')
+  local stalls = floor(number(stored[1]) or 0) + 1
+  local tooMany = stalls > args[3] and not isScheduled(stored[2])
+  call('HSET', key, 'stc', text(stalls), 'bullgoStc', text(stalls))
+  if tooMany then call('HSETNX', key, 'defa', 'job stalled more than allowable limit') end
+  makeReady(q, id, 0, true)
+  emitWaiting(q, id, 'active')
+  call('XADD', q.events, '*', 'event', 'stalled', 'jobId', id)
+  return {id, stalls}
+end
+
+return once(function()
+  local from = math.max(args[1], 0)
+  runEvenWhenFull()
+  if args[1] < 0 and not call('SET', base .. 'stalled-check', nowText, 'PX', args[2], 'NX') then return {-1, {}} end
+  local q = queueAt(base)
+  trimEvents(q)
+
+  local ids = call('LRANGE', base .. 'active', from, from + PAGE - 1)
+  local locks, staying, recovered, removed = {}, {}, {}, 0
+  for i = 1, #ids do locks[i] = base .. ids[i] .. ':lock' end
+  local owners = #ids > 0 and call('MGET', unpack(locks))
+  for i, id in ipairs(ids) do
+    if removed == MAX_RECOVERIES then break end
+    if not owners[i] and call('SISMEMBER', base .. 'stalled', id) == 1 then
+      recovered[#recovered + 1] = recover(q, id)
+      removed = removed + 1
+    else
+      staying[#staying + 1] = id
+    end
+  end
+
+  local finished = #ids < PAGE and removed < MAX_RECOVERIES
+  if finished and from == 0 then call('DEL', base .. 'stalled') end
+  callWith('SADD', base .. 'stalled', staying)
+  flush()
+  return {finished and -1 or from + #staying, recovered}
+end)
