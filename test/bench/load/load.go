@@ -1,0 +1,137 @@
+// Package load is the Go side of the benchmark: the workers and producers that
+// the harness runs as processes. ../load.cjs is the same in Node.
+//
+// A process takes a [Spec] as its argument, connects, prints "ready" and starts
+// work at the first line of standard input. It ends by printing "result" and a
+// [Result]: when standard input closes, or sooner if it times itself.
+package load
+
+import (
+	"bufio"
+	"context"
+	"encoding/json"
+	"fmt"
+	"io"
+	"log"
+	"os"
+	"runtime/pprof"
+	"sync/atomic"
+
+	"github.com/redis/go-redis/v9"
+
+	"github.com/bullgo/runtime/bullgo"
+)
+
+// A Mode is what a process does.
+type Mode string
+
+// The modes. Latency and SQL time themselves.
+const (
+	Work    Mode = "work"    // run jobs
+	Add     Mode = "add"     // add single jobs, Concurrency at a time
+	AddBulk Mode = "addBulk" // add Batch jobs at a time
+	Latency Mode = "latency" // add one job at a time to an idle worker
+	SQL     Mode = "sql"     // run the statements of the durable path with no queue
+)
+
+// Names that the harness and the processes share.
+const (
+	Queue    = "bench"
+	JobName  = "job"
+	StuckJob = "stuck" // a job of this name never ends
+)
+
+// A Spec describes one process's work.
+type Spec struct {
+	Mode        Mode   `json:"mode"`
+	Addr        string `json:"addr"`
+	Concurrency int    `json:"concurrency"`
+	Batch       int    `json:"batch"`
+	WarmupMS    int64  `json:"warmupMs"`
+	WindowMS    int64  `json:"windowMs"`
+
+	// Only the Go side has these.
+	MaxSleepMS int    `json:"maxSleepMs"` // each job sleeps for a random time up to this
+	Feature    string `json:"feature"`    // what ../full switches on
+	DSN        string `json:"dsn"`
+	Profile    string `json:"profile"` // a file for a CPU profile
+}
+
+// A Result is what a process measured itself.
+type Result struct {
+	Handled     int64     `json:"handled"`
+	Rate        float64   `json:"rate"`
+	LatenciesMS []float64 `json:"latenciesMs"`
+}
+
+// Data is the payload of every job.
+type Data struct {
+	N   int    `json:"n"`
+	Pad string `json:"pad,omitempty"`
+}
+
+// A Process is the state of a running load.
+type Process struct {
+	Spec
+	Redis   *redis.Client
+	Queue   *bullgo.Queue
+	Handled atomic.Int64
+}
+
+// A Task is prepared work. It returns only if it fails or has timed itself.
+type Task func(context.Context) (Result, error)
+
+// Main is a load program's main function.
+func Main(prepare func(context.Context, *Process) (Task, error)) {
+	if err := run(context.Background(), prepare); err != nil {
+		log.Fatal(err)
+	}
+}
+
+func run(ctx context.Context, prepare func(context.Context, *Process) (Task, error)) (err error) {
+	p := &Process{}
+	if err := json.Unmarshal([]byte(os.Args[len(os.Args)-1]), &p.Spec); err != nil {
+		return fmt.Errorf("the argument must be a load.Spec as JSON: %w", err)
+	}
+	p.Redis = redis.NewClient(&redis.Options{Addr: p.Addr})
+	if p.Queue, err = bullgo.NewQueue(p.Redis, Queue, bullgo.QueueConfig{}); err != nil {
+		return err
+	}
+	task, err := prepare(ctx, p)
+	if err != nil {
+		return err
+	}
+	fmt.Println("ready")
+	stdin := bufio.NewReader(os.Stdin)
+	if _, err := stdin.ReadString('\n'); err != nil {
+		return err
+	}
+	if p.Profile != "" {
+		file, err := os.Create(p.Profile)
+		if err != nil {
+			return err
+		}
+		defer file.Close()
+		if err := pprof.StartCPUProfile(file); err != nil {
+			return err
+		}
+		defer pprof.StopCPUProfile()
+	}
+
+	// Neither goroutine is waited for: the process ends with the first to finish.
+	results := make(chan Result, 2)
+	go func() {
+		_, _ = io.Copy(io.Discard, stdin)
+		results <- Result{Handled: p.Handled.Load()}
+	}()
+	go func() {
+		result, err := task(ctx)
+		if err != nil {
+			log.Fatal(err)
+		}
+		results <- result
+	}()
+	line, err := json.Marshal(<-results)
+	fmt.Printf("result %s\n", line)
+	return err
+}

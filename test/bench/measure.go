@@ -1,0 +1,179 @@
+package main
+
+import (
+	"encoding/json"
+	"fmt"
+	"io"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/redis/go-redis/v9"
+
+	"github.com/bullgo/runtime/internal/testenv"
+	"github.com/bullgo/runtime/test/bench/load"
+)
+
+// A bench is the Redis that every side uses.
+type bench struct {
+	options
+	server *testenv.RedisServer
+	rdb    *redis.Client
+	dir    string // the server's folder
+}
+
+func newBench(t testing.TB, o options) *bench {
+	server := testenv.StartRedis(t, "--save", "", "--rdbchecksum", "no")
+	rdb := redis.NewClient(&redis.Options{Addr: server.Addr, ReadTimeout: testenv.Patience})
+	t.Cleanup(func() { _ = rdb.Close() })
+	config, err := rdb.ConfigGet(t.Context(), "dir").Result()
+	must(t, err)
+	if o.profile != "" {
+		must(t, os.MkdirAll(o.profile, 0o750))
+	}
+	return &bench{options: o, server: server, rdb: rdb, dir: config["dir"]}
+}
+
+// A sample is what one run of one side gave.
+type sample map[metric]float64
+
+func (b *bench) measureRow(t testing.TB, r row) []figure {
+	samples := map[string][]sample{}
+	sides := slices.Clone(r.sides)
+	for range b.pairs {
+		for _, s := range sides {
+			nested(t, func(t testing.TB) {
+				samples[s.name] = append(samples[s.name], b.measure(t, r.name+"-"+s.name, s))
+			})
+		}
+		slices.Reverse(sides) // so that a drift in the machine's speed favours no side
+	}
+	var figures []figure
+	for _, c := range r.comparisons {
+		figures = append(figures, c.figure(samples[c.side], samples[c.base]))
+	}
+	return figures
+}
+
+func (b *bench) measure(t testing.TB, label string, s side) sample {
+	backlog := s.backlog.scaled(b.scale)
+	b.restore(t, backlog)
+
+	spec := s.spec
+	spec.Addr = b.server.Addr
+	spec.Concurrency += backlog.stuck
+	if spec.MaxSleepMS > 0 { // keep the share of the backlog that is active, and the highest possible rate
+		spec.Concurrency, spec.MaxSleepMS = scaled(spec.Concurrency, b.scale, 1), scaled(spec.MaxSleepMS, b.scale, 1)
+	}
+	spec.WarmupMS, spec.WindowMS = b.warmup.Milliseconds(), b.window.Milliseconds()
+	if spec.Mode == load.Latency {
+		spec.WindowMS *= 2 // a 99th percentile needs the samples
+	}
+	if s.linkDelay > 0 {
+		proxy := testenv.StartProxy(t, b.server.Addr)
+		proxy.SetDelay(s.linkDelay)
+		spec.Addr = proxy.Addr
+	}
+	if b.profile != "" {
+		spec.Profile = filepath.Join(b.profile, label+".pprof")
+	}
+	var runners []runner
+	for range max(1, s.processes) {
+		runners = append(runners, startRunner(t, s.node, spec))
+		spec.Profile = "" // the first process stands for all
+	}
+	for _, r := range runners {
+		r.WaitLine(t, "ready")
+	}
+
+	must(t, b.rdb.ConfigResetStat(t.Context()).Err())
+	before := b.read(t)
+	for _, r := range runners {
+		_, err := io.WriteString(r.stdin, "go\n")
+		must(t, err)
+	}
+	var got sample
+	switch spec.Mode {
+	case load.Latency:
+		latencies := runners[0].result(t).LatenciesMS
+		got = sample{p50: quantile(latencies, 0.5), p99: quantile(latencies, 0.99)}
+	case load.SQL:
+		got = sample{rate: runners[0].result(t).Rate}
+	default:
+		got = b.observe(t, before, backlog.jobs, runners)
+		got[memory] = peakMemoryMB(t, runners[0].PID())
+		got[share] = leastShare(t, runners)
+	}
+	b.checkNoneFailed(t)
+	if b.profile != "" {
+		stats, err := b.rdb.Info(t.Context(), "commandstats").Bytes()
+		must(t, err)
+		must(t, os.WriteFile(filepath.Join(b.profile, label+".commandstats.txt"), stats, 0o600))
+	}
+	return got
+}
+
+// leastShare stops the runners, and returns the jobs of the least busy as a
+// percentage of an even share.
+func leastShare(t testing.TB, runners []runner) float64 {
+	for _, r := range runners {
+		must(t, r.stdin.Close())
+	}
+	var handled []int64
+	var total int64
+	for _, r := range runners {
+		n := r.result(t).Handled
+		handled = append(handled, n)
+		total += n
+	}
+	return 100 * float64(slices.Min(handled)) * float64(len(runners)) / float64(max(1, total))
+}
+
+// A runner is a process that follows the protocol of package load.
+type runner struct {
+	*testenv.Process
+	stdin io.WriteCloser
+}
+
+func startRunner(t testing.TB, node bool, spec load.Spec) runner {
+	arg, err := json.Marshal(spec)
+	must(t, err)
+	var cmd *exec.Cmd
+	if node {
+		cmd = testenv.NodeScript(t, 6, filepath.Join(testenv.Root(), "test", "bench", "load.cjs"), string(arg))
+	} else {
+		cmd = exec.Command(testenv.Build(t, "./test/bench/plain"), string(arg))
+	}
+	stdin, err := cmd.StdinPipe()
+	must(t, err)
+	return runner{testenv.Start(t, cmd), stdin}
+}
+
+func (r runner) result(t testing.TB) load.Result {
+	if code := r.Wait(t); code != 0 {
+		t.Fatalf("%s exited with %d", r, code)
+	}
+	var result load.Result
+	_, line, _ := strings.Cut(r.Stdout(), "result ")
+	must(t, json.Unmarshal([]byte(line), &result))
+	return result
+}
+
+// peakMemoryMB returns a live process's highest resident size, or without /proc
+// its present one. The rusage of a child will not do: it starts at its parent's.
+func peakMemoryMB(t testing.TB, pid int) float64 {
+	status, err := os.ReadFile(fmt.Sprintf("/proc/%d/status", pid))
+	_, size, _ := strings.Cut(string(status), "VmHWM:")
+	if err != nil {
+		out, err := exec.Command("ps", "-o", "rss=", "-p", fmt.Sprint(pid)).Output()
+		must(t, err)
+		size = string(out)
+	}
+	var kib float64
+	_, err = fmt.Sscan(size, &kib)
+	must(t, err)
+	return kib * 1024 / 1e6
+}

@@ -1,0 +1,101 @@
+package main
+
+import (
+	"strconv"
+	"testing"
+	"time"
+
+	"github.com/redis/go-redis/v9"
+
+	"github.com/bullgo/runtime/internal/testenv"
+	"github.com/bullgo/runtime/test/bench/load"
+)
+
+const keyPrefix = "bull:" + load.Queue + ":"
+
+// A reading is the state of Redis at one instant of its own clock.
+type reading struct {
+	at         time.Time
+	unfinished int64   // jobs that are waiting, prioritized, delayed or active
+	cpu        float64 // seconds
+}
+
+// jobsSince counts the jobs that were finished, or added, since an earlier reading.
+func (r reading) jobsSince(earlier reading) int {
+	n := int(r.unfinished - earlier.unfinished)
+	return max(n, -n)
+}
+
+func (b *bench) read(t testing.TB) reading {
+	ctx := t.Context()
+	tx := b.rdb.TxPipeline()
+	now := tx.Time(ctx)
+	info := redis.NewInfoCmd(ctx, "INFO", "cpu")
+	must(t, tx.Process(ctx, info))
+	counts := []*redis.IntCmd{
+		tx.LLen(ctx, keyPrefix+"wait"), tx.LLen(ctx, keyPrefix+"active"),
+		tx.ZCard(ctx, keyPrefix+"prioritized"), tx.ZCard(ctx, keyPrefix+"delayed"),
+	}
+	_, err := tx.Exec(ctx)
+	must(t, err)
+
+	r := reading{at: now.Val()}
+	for _, count := range counts {
+		r.unfinished += count.Val()
+	}
+	for _, field := range []string{"used_cpu_user", "used_cpu_sys"} {
+		seconds, err := strconv.ParseFloat(info.Item("CPU", field), 64)
+		must(t, err)
+		r.cpu += seconds
+	}
+	return r
+}
+
+// observe measures the steady state. backlog is 0 when jobs are being added.
+func (b *bench) observe(t testing.TB, before reading, backlog int, runners []runner) sample {
+	ranOut := func(r reading) bool { return backlog > 0 && r.jobsSince(before) >= backlog }
+	// after returns the first reading with more work done than from, once d has
+	// passed or that part of the backlog is gone.
+	after := func(from reading, d time.Duration, part float64) reading {
+		for {
+			time.Sleep(min(10*time.Millisecond, b.window/20))
+			r := b.read(t)
+			elapsed := r.at.Sub(from.at)
+			far := backlog > 0 && float64(r.jobsSince(before)) >= part*float64(backlog)
+			if ranOut(r) || r.jobsSince(from) > 0 && (elapsed >= d || far) {
+				return r
+			}
+			for _, p := range runners {
+				select {
+				case <-p.Done():
+					t.Fatalf("%s ended early", p)
+				default:
+				}
+			}
+			if elapsed > d+testenv.Patience {
+				t.Fatalf("no job was finished or added for %s", elapsed)
+			}
+		}
+	}
+	start := after(after(before, 0, 0), b.warmup, 0.2)
+	end := after(start, b.window, 0.9)
+	if ranOut(end) {
+		t.Logf("the backlog ran out, so this figure is too low; raise -scale")
+		start = before
+	}
+	jobs, seconds := float64(end.jobsSince(start)), end.at.Sub(start.at).Seconds()
+	return sample{
+		rate:       jobs / seconds,
+		timePerJob: seconds / jobs * 1e6,
+		redisCPU:   (end.cpu - start.cpu) / jobs * 1e6,
+	}
+}
+
+// checkNoneFailed makes sure that the jobs which left the queue were completed.
+func (b *bench) checkNoneFailed(t testing.TB) {
+	failed, err := b.rdb.ZRange(t.Context(), keyPrefix+"failed", 0, 0).Result()
+	must(t, err)
+	for _, id := range failed {
+		t.Fatalf("job %s failed: %s", id, b.rdb.HGet(t.Context(), keyPrefix+id, "failedReason").Val())
+	}
+}

@@ -1,0 +1,135 @@
+package main
+
+import (
+	"fmt"
+	"time"
+
+	"github.com/bullgo/runtime/test/bench/load"
+)
+
+// A row is some sides that are measured in turn, and the comparisons among them.
+type row struct {
+	name        string
+	sides       []side
+	comparisons []comparison
+}
+
+// A side is one program doing one kind of work.
+type side struct {
+	name      string
+	node      bool // Node BullMQ, not bullgo
+	spec      load.Spec
+	backlog   backlog
+	processes int           // 0 means 1
+	linkDelay time.Duration // each way
+}
+
+// A comparison divides a metric of one side by that of another.
+type comparison struct {
+	title      string
+	metric     metric
+	side, base string
+	target     target
+}
+
+const (
+	goSide   = "bullgo"
+	nodeSide = "node"
+)
+
+func work(concurrency int) load.Spec { return load.Spec{Mode: load.Work, Concurrency: concurrency} }
+
+// againstNode makes a row in which both runtimes do what s says.
+func againstNode(name, title string, s side, goals ...goal) row {
+	ours, theirs := s, s
+	ours.name = goSide
+	theirs.name, theirs.node = nodeSide, true
+	r := row{name: name, sides: []side{ours, theirs}}
+	for _, g := range goals {
+		r.comparisons = append(r.comparisons, comparison{title, g.metric, goSide, nodeSide, g.target})
+	}
+	return r
+}
+
+type goal struct {
+	metric metric
+	target target
+}
+
+func allRows() []row {
+	const third = 1.0 / 3
+	plain := backlog{jobs: 100_000}
+	removed := backlog{jobs: 100_000, kind: removedJobs}
+	faster := func(times float64) goal { return goal{rate, atLeast(times)} }
+	cpu, thirdOfCPU := goal{metric: redisCPU}, goal{redisCPU, atMost(third)}
+
+	return []row{
+		againstNode("noop-100", "No-op jobs, concurrency 100",
+			side{spec: work(100), backlog: plain}, faster(3), thirdOfCPU, goal{memory, atMost(third)}),
+		againstNode("noop-100-removed", "No-op jobs, concurrency 100, removeOnComplete",
+			side{spec: work(100), backlog: removed}, faster(3), thirdOfCPU),
+		againstNode("noop-1000", "No-op jobs, concurrency 1,000",
+			side{spec: work(1000), backlog: plain}, faster(3), thirdOfCPU, goal{metric: memory}),
+		againstNode("noop-1000-removed", "No-op jobs, concurrency 1,000, removeOnComplete",
+			side{spec: work(1000), backlog: removed}, faster(3), thirdOfCPU),
+		againstNode("noop-10", "No-op jobs, concurrency 10",
+			side{spec: work(10), backlog: plain}, faster(2), cpu),
+		againstNode("noop-1", "No-op jobs, concurrency 1",
+			side{spec: work(1), backlog: plain}, faster(1.5), cpu),
+		againstNode("prioritized", "Prioritized jobs",
+			side{spec: work(100), backlog: backlog{jobs: 60_000, kind: prioritizedJobs}}, faster(2), cpu),
+		againstNode("delayed", "Delayed jobs falling due",
+			side{spec: work(100), backlog: backlog{jobs: 60_000, kind: delayedJobs}}, faster(2), cpu),
+		againstNode("flows", "Children of flows",
+			side{spec: work(100), backlog: backlog{jobs: 40_000, kind: childJobs}}, faster(2), cpu),
+		againstNode("slow-link", "1 ms of delay each way",
+			side{spec: work(100), backlog: plain, linkDelay: time.Millisecond}, faster(2.5), cpu),
+		againstNode("add-bulk", "AddBulk, 1,000 jobs a call",
+			side{spec: load.Spec{Mode: load.AddBulk, Batch: 1000}}, faster(3), cpu),
+		againstNode("add", "Add, from 100 callers",
+			side{spec: load.Spec{Mode: load.Add, Concurrency: 100}}, faster(2), cpu),
+		againstNode("latency", "Add to handler, idle queue",
+			side{spec: load.Spec{Mode: load.Latency, Concurrency: 100}}, goal{p50, atMost(1)}, goal{p99, atMost(1)}),
+		growthRow(plain),
+		payloadRow(),
+	}
+}
+
+func growthRow(plain backlog) row {
+	const slow = 10_000
+	within20 := atLeast(0.8)
+	// Jobs that sleep for random times finish out of order, deep in the active list.
+	sleepy := work(slow)
+	sleepy.MaxSleepMS = 200
+	return row{
+		name: "growth",
+		sides: []side{
+			{name: "base", spec: work(100), backlog: plain},
+			{name: "backlog", spec: work(100), backlog: backlog{jobs: 10 * plain.jobs}},
+			{name: "stuck", spec: work(100), backlog: backlog{jobs: plain.jobs, stuck: slow}},
+			{name: "sleepy", spec: sleepy, backlog: plain},
+			{name: "processes", spec: work(100), backlog: plain, processes: 10},
+		},
+		comparisons: []comparison{
+			{"A backlog of 1,000,000, against 100,000", rate, "backlog", "base", within20},
+			{"10,000 long jobs active meanwhile, against none", rate, "stuck", "base", within20},
+			{"10,000 jobs of 0 to 200 ms at once, against 100 no-ops", rate, "sleepy", "base", within20},
+			{"10 worker processes, against 1", rate, "processes", "base", within20},
+			{"The least busy of 10 processes, against 1", share, "processes", "base", target{}},
+		},
+	}
+}
+
+func payloadRow() row {
+	sized := func(kb, jobs int) side {
+		return side{name: fmt.Sprint(kb, "kb"), spec: work(10), backlog: backlog{jobs: jobs, bytes: kb * 1000}}
+	}
+	return row{
+		name:  "payload",
+		sides: []side{sized(1, 20_000), sized(100, 2000), sized(1000, 300)},
+		comparisons: []comparison{
+			{"Payloads of 100 KB, against 1 KB", timePerJob, "100kb", "1kb", atMost(100)},
+			{"Payloads of 1 MB, against 100 KB", timePerJob, "1000kb", "100kb", atMost(10)},
+		},
+	}
+}
