@@ -104,6 +104,9 @@ func (d *delivery) attempt() *settlement {
 			return d.newSettlement(moveReturn)
 		} else if err != nil {
 			w.hooks.Error(fmt.Errorf("schedule the job after %q: %w", job.ID, err))
+			if !errors.Is(err, ErrSchedulerStopped) {
+				return d.postpone(err)
+			}
 		}
 	}
 	_ = d.lease.Err() // A claim that took too long to arrive is lost from the start.

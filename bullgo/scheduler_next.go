@@ -1,9 +1,121 @@
 package bullgo
 
-import "context"
+import (
+	"cmp"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"strconv"
+	"strings"
+	"time"
 
-// scheduleNext creates the iteration after job. It outlasts passing faults until ctx ends, and then the job is handed
-// back. Any other error means that the series cannot go on: it is reported, and the job runs.
-func (w *Worker) scheduleNext(_ context.Context, _ *Job) error {
-	return nil
+	"github.com/bullgo/runtime/lua"
+)
+
+// ErrSchedulerStopped is wrapped by the error that [Hooks.Error] gets when a worker cannot add a scheduler's next job.
+// The claimed job still runs, but no other follows it until the scheduler is upserted again.
+var ErrSchedulerStopped = errors.New("the series has stopped")
+
+var nextIterationScript = lua.Load("scheduler_next")
+
+// endDateInHash stands for an end date that only JavaScript can read. The scheduler's hash has it as a number.
+const endDateInHash = -1
+
+// storedRepeat is what a worker reads of the option repeat.
+type storedRepeat struct {
+	Pattern string    `json:"pattern"`
+	TZ      string    `json:"tz"`
+	UTC     bool      `json:"utc"`
+	Every   looseInt  `json:"every"`
+	Offset  looseInt  `json:"offset"`
+	Count   looseInt  `json:"count"`
+	Limit   *looseInt `json:"limit"`
+}
+
+// scheduleNext creates the iteration after job. After an error that does not wrap ErrSchedulerStopped, the job must
+// be delivered again before it may finish, or its series would end.
+func (w *Worker) scheduleNext(ctx context.Context, job *Job) error {
+	slot, err := strconv.ParseInt(job.ID[strings.LastIndexByte(job.ID, ':')+1:], 10, 64)
+	if err != nil {
+		return nil // Only a copy of a scheduler's job has an id without a slot.
+	}
+	plan := &iterationPlan{SchedulerID: job.SchedulerID, after: slot}
+	last, obstacle := plan.follow(job)
+	if last {
+		return nil
+	}
+	// Even with an obstacle, only Redis knows whether the series depends on this job.
+	reply, err := w.queue.addIteration(ctx, nextIterationScript, plan, struct {
+		Plan  *iterationPlan
+		JobID string
+		Slot  int64
+	}{plan, job.ID, slot})
+	if err != nil || (reply.Verdict != "stuck" && reply.Verdict != "taken") {
+		return err
+	}
+	obstacle = cmp.Or(obstacle, errors.New("it has no free next time, or its hash is damaged"))
+	return fmt.Errorf("scheduler %q: %w: %w", job.SchedulerID, ErrSchedulerStopped, obstacle)
+}
+
+// follow plans the job after this one from its options, as BullMQ does. last means that the limit is reached.
+func (p *iterationPlan) follow(job *Job) (last bool, err error) {
+	var options, repeat jsonObject
+	var rule storedRepeat
+	if err := json.Unmarshal([]byte(job.stored.opts), &options); err != nil {
+		return false, fmt.Errorf("the job's options cannot be read: %w", err)
+	}
+	if err := cmp.Or(json.Unmarshal(options["repeat"], &repeat), json.Unmarshal(options["repeat"], &rule)); err != nil {
+		return false, fmt.Errorf("the job's option repeat cannot be read: %w", err)
+	}
+	switch {
+	case rule.Limit != nil && rule.Count >= *rule.Limit:
+		return true, nil
+	case job.ID != iterationPrefix(p.SchedulerID)+strconv.FormatInt(p.after, 10):
+		return false, errors.New("it is a repeatable job with a key from before BullMQ 5.10; remove it and upsert a scheduler")
+	case rule.Pattern != "":
+		if p.pattern, err = parsePattern(p.SchedulerID, rule.Pattern, rule.TZ, rule.UTC); err != nil {
+			return false, err
+		}
+	case rule.Every <= 0:
+		return false, errors.New("the job's option repeat has neither every nor pattern")
+	}
+	p.Every, p.Offset = int64(rule.Every), int64(rule.Offset)
+	p.Priority, p.LIFO = min(max(job.Options.Priority, 0), MaxPriority), job.Options.LIFO
+	p.after = max(p.after, normalizeDate(repeat, "startDate"))
+	p.EndDate = normalizeDate(repeat, "endDate")
+
+	repeat.setNumber("count", int64(rule.Count)+1)
+	delete(repeat, "immediately")
+	if p.Every == 0 || p.Offset == 0 {
+		delete(repeat, "offset")
+	}
+	fillDefaults(options)
+	return false, p.setOptions(options, repeat)
+}
+
+// fillDefaults does what Node does to a job's options as it loads them, and so passes on to the next job.
+func fillDefaults(options jsonObject) {
+	if options["attempts"] == nil {
+		options.setNumber("attempts", 0)
+	}
+	if delay, ok := parseStored(string(options["backoff"])); ok {
+		options["backoff"] = fmt.Appendf(nil, `{"type":"fixed","delay":%d}`, delay)
+	}
+}
+
+// normalizeDate returns a date in milliseconds, or 0 if there is none, and stores it in that form. Legacy repeatable
+// jobs keep dates as their producer gave them.
+func normalizeDate(repeat jsonObject, name string) int64 {
+	stored := repeat[name]
+	var number looseInt
+	if stored == nil || number.UnmarshalJSON(stored) == nil {
+		return max(int64(number), 0)
+	}
+	var date time.Time
+	if date.UnmarshalJSON(stored) != nil {
+		return endDateInHash
+	}
+	repeat.setNumber(name, date.UnixMilli())
+	return date.UnixMilli()
 }

@@ -20,7 +20,7 @@ func Zone(name string) (*time.Location, error) {
 	lower := strings.ToLower(name)
 	switch lower {
 	case "", "local", "system", "default":
-		return time.Local, nil //nolint:gosmopolitan // BullMQ's default.
+		return time.Local, nil
 	}
 	if m := fixedOffset.FindStringSubmatch(lower); m != nil {
 		hour, _ := strconv.Atoi(m[1] + m[2])

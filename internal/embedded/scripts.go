@@ -1,7 +1,7 @@
 package embedded
 
 import (
-	"crypto/sha1" //nolint:gosec // Redis names scripts by their SHA-1.
+	"crypto/sha1"
 	_ "embed"
 	"encoding/hex"
 	"strings"
@@ -31,7 +31,7 @@ type scriptCache struct {
 }
 
 func (c *scriptCache) add(source string) string {
-	sum := sha1.Sum([]byte(source)) //nolint:gosec // See the import.
+	sum := sha1.Sum([]byte(source))
 	script := prelude + source
 	c.bySHA.Store(hex.EncodeToString(sum[:]), script)
 	return script

@@ -1,0 +1,140 @@
+package bullgo
+
+import (
+	"cmp"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"iter"
+	"time"
+
+	"github.com/bullgo/runtime/lua"
+)
+
+// ErrSchedulerNotFound means that the queue has no such job scheduler.
+var ErrSchedulerNotFound = errors.New("scheduler not found")
+
+// Scheduler is a job scheduler as it was when it was read.
+type Scheduler struct {
+	ID string
+	// Schedule.Offset is set even if none was given: it is then the first run's time within the interval.
+	Schedule Schedule
+	// Name, Data and Options are those of the scheduler's jobs.
+	Name    string
+	Data    json.RawMessage
+	Options JobOptions
+	// Next is the time of the latest job that was made. It is in the past if that job is late or the series has ended.
+	Next time.Time
+	// Iterations counts the jobs made so far. A job that an upsert replaced counts once.
+	Iterations int
+}
+
+var (
+	getSchedulersScript   = lua.Load("scheduler_get")
+	removeSchedulerScript = lua.Load("scheduler_remove")
+)
+
+// Scheduler returns the job scheduler with this id, or an error that wraps [ErrSchedulerNotFound].
+func (q *Queue) Scheduler(ctx context.Context, id string) (*Scheduler, error) {
+	found, err := q.readSchedulers(ctx, []string{id})
+	if err == nil && len(found) == 0 {
+		err = ErrSchedulerNotFound
+	}
+	if err != nil {
+		return nil, fmt.Errorf("bullgo: read scheduler %q of queue %q: %w", id, q.Name(), err)
+	}
+	return found[0], nil
+}
+
+// Schedulers yields the queue's job schedulers and legacy repeatable jobs, in no particular order, reading them a page
+// at a time. One that exists throughout is yielded exactly once, even while workers run. An error ends the sequence.
+func (q *Queue) Schedulers(ctx context.Context) iter.Seq2[*Scheduler, error] {
+	return func(yield func(*Scheduler, error) bool) {
+		seen := map[string]bool{}
+		for cursor, more := uint64(0), true; more; more = cursor != 0 {
+			var page []*Scheduler
+			var err error
+			if page, cursor, err = q.scanSchedulers(ctx, cursor); err != nil {
+				yield(nil, fmt.Errorf("bullgo: list schedulers of queue %q: %w", q.Name(), err))
+				return
+			}
+			for _, s := range page {
+				if !seen[s.ID] && !yield(s, nil) {
+					return
+				}
+				seen[s.ID] = true
+			}
+		}
+	}
+}
+
+// scanSchedulers pages by cursor. Paging by rank would miss schedulers, since each claim changes their order.
+func (q *Queue) scanSchedulers(ctx context.Context, cursor uint64) ([]*Scheduler, uint64, error) {
+	members, cursor, err := q.rdb.ZScan(ctx, q.keys.Key("repeat"), cursor, "", 100).Result()
+	if err != nil || len(members) == 0 {
+		return nil, cursor, err
+	}
+	ids := make([]string, len(members)/2)
+	for i := range ids {
+		ids[i] = members[2*i]
+	}
+	page, err := q.readSchedulers(ctx, ids)
+	return page, cursor, err
+}
+
+func (q *Queue) readSchedulers(ctx context.Context, ids []string) ([]*Scheduler, error) {
+	var reply []struct {
+		ID     string
+		Slot   int64
+		Fields []string
+	}
+	if err := q.run(ctx, getSchedulersScript, struct{ IDs []string }{ids}, &reply); err != nil {
+		return nil, err
+	}
+	found := make([]*Scheduler, len(reply))
+	for i, stored := range reply {
+		found[i] = parseScheduler(stored.ID, stored.Slot, stored.Fields)
+	}
+	return found, nil
+}
+
+// parseScheduler passes over damaged fields, so that a broken scheduler can still be listed and removed.
+func parseScheduler(id string, slot int64, fields []string) *Scheduler {
+	hash := map[string]string{}
+	for i := 0; i+1 < len(fields); i += 2 {
+		hash[fields[i]] = fields[i+1]
+	}
+	number := func(name string) looseInt {
+		n, _ := parseStored(hash[name])
+		return looseInt(n)
+	}
+	date := func(name string) time.Time {
+		if number(name) == 0 {
+			return time.Time{}
+		}
+		return time.UnixMilli(int64(number(name)))
+	}
+	s := &Scheduler{
+		ID: id, Name: hash["name"], Data: json.RawMessage(cmp.Or(hash["data"], "{}")),
+		Next: time.UnixMilli(slot), Iterations: int(number("ic")),
+		Schedule: Schedule{
+			Every: number("every").duration(), Pattern: hash["pattern"], TZ: hash["tz"], Limit: int(number("limit")),
+			StartDate: date("startDate"), EndDate: date("endDate"),
+		},
+	}
+	if s.Schedule.Every > 0 {
+		s.Schedule.Offset = number("offset").duration()
+	}
+	_ = s.Options.UnmarshalJSON([]byte(hash["opts"])) // Absent, or damaged: no options.
+	return s
+}
+
+// RemoveScheduler ends a series, and reports whether there was one. It removes the next job unless that is already due.
+func (q *Queue) RemoveScheduler(ctx context.Context, id string) (bool, error) {
+	var reply struct{ Removed bool }
+	if err := q.run(ctx, removeSchedulerScript, struct{ ID string }{id}, &reply); err != nil {
+		return false, fmt.Errorf("bullgo: remove scheduler %q of queue %q: %w", id, q.Name(), err)
+	}
+	return reply.Removed, nil
+}

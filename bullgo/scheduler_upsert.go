@@ -1,0 +1,188 @@
+package bullgo
+
+import (
+	"cmp"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"strconv"
+	"time"
+
+	"github.com/bullgo/runtime/internal/cron"
+	"github.com/bullgo/runtime/lua"
+)
+
+// Schedule says when a job scheduler's jobs run. It needs either Every or Pattern. Runs that fall due while no worker
+// takes the job before them are skipped, not made up.
+type Schedule struct {
+	// Every is the interval between runs. The first is now, unless StartDate or Offset is set.
+	Every time.Duration
+	// Offset puts the runs of Every this long after each whole multiple of it, counted from 1970.
+	Offset time.Duration
+	// Pattern is a cron pattern in BullMQ's dialect: five fields, or six with seconds first.
+	Pattern string
+	// TZ is the pattern's time zone, such as "Europe/Paris". Without one, each producer and worker uses its own.
+	TZ string
+	// Immediately adds a run now, before the pattern's first.
+	Immediately bool
+	// StartDate is the first run of Every, or the time after which Pattern starts to match.
+	StartDate time.Time
+	// EndDate ends the series. As in BullMQ, the last run of Every is the first one after it.
+	EndDate time.Time
+	// Limit is the number of runs, counted from the latest upsert. 0 is no limit.
+	Limit int
+}
+
+// JobTemplate describes a job scheduler's jobs.
+type JobTemplate struct {
+	// Name defaults to the scheduler's id.
+	Name string
+	// Data is encoded as for [NewJob].
+	Data any
+	// Options must not set JobID, Key, Delay, Timestamp, Deduplication or Parent.
+	Options *JobOptions
+}
+
+var upsertSchedulerScript = lua.Load("scheduler_upsert")
+
+// upsertArgs are the arguments of lua/scripts/scheduler_upsert.lua.
+type upsertArgs struct {
+	Plan        iterationPlan
+	Name, Data  string
+	StartDate   int64
+	Immediately bool
+	Fields      []string
+}
+
+// UpsertScheduler creates or replaces a job scheduler, and returns its next job. The worker that claims a job of the
+// series, in Go or Node, adds the one after it.
+//
+// It is safe to call at each start of a program: a job that is still waiting is replaced, and a series whose Every has
+// not changed keeps its times. An error that wraps [ErrInvalidJob] means that nothing was written.
+func (q *Queue) UpsertScheduler(ctx context.Context, id string, schedule Schedule, template JobTemplate) (Added, error) {
+	slot, err := q.upsertScheduler(ctx, id, schedule, template)
+	if err != nil {
+		return Added{}, fmt.Errorf("bullgo: upsert scheduler %q of queue %q: %w", id, q.Name(), err)
+	}
+	jobID := iterationPrefix(id) + strconv.FormatInt(slot, 10)
+	return Added{ID: jobID, Key: q.jobKey(jobID, "", "", id)}, nil
+}
+
+func (q *Queue) upsertScheduler(ctx context.Context, id string, schedule Schedule, template JobTemplate) (int64, error) {
+	if err := errors.Join(checkSchedulerID(id), schedule.validate(), template.validate()); err != nil {
+		return 0, fmt.Errorf("%w: %w", ErrInvalidJob, err)
+	}
+	job, err := q.newEntry(ctx, NewJob{Name: cmp.Or(template.Name, id), Data: template.Data, Options: template.Options})
+	if err != nil {
+		return 0, err
+	}
+	args, err := newUpsertArgs(id, schedule, job)
+	if err != nil {
+		return 0, fmt.Errorf("%w: %w", ErrInvalidJob, err)
+	}
+	if schedule.Pattern != "" {
+		// The pattern is matched here, against Redis's clock, which any reply tells us.
+		if _, err := q.readSchedulers(ctx, []string{}); err != nil {
+			return 0, err
+		}
+	}
+	reply, err := q.addIteration(ctx, upsertSchedulerScript, &args.Plan, args)
+	if err != nil {
+		return 0, err
+	}
+	if reply.Verdict != "added" {
+		return 0, fmt.Errorf("%w: %s", ErrInvalidJob, upsertRefusals[reply.Verdict])
+	}
+	return reply.Slot, nil
+}
+
+var upsertRefusals = map[string]string{
+	"ended": "the EndDate has passed",
+	"never": "the Pattern has no match between the StartDate, or now, and the EndDate",
+	"clash": "its key in Redis is taken by a job",
+	"taken": fmt.Sprintf("its next %d times all have jobs already", maxTakenSlots),
+}
+
+func checkSchedulerID(id string) error {
+	if id == "" {
+		return errors.New("the scheduler's id is empty")
+	}
+	return nil
+}
+
+func (s Schedule) validate() error {
+	_, zoneErr := cron.Zone(s.TZ)
+	errs := []error{zoneErr, notNegative("Every", s.Every), notNegative("Offset", s.Offset), notNegative("Limit", s.Limit)}
+	refuse := func(wrong bool, why string) {
+		if wrong {
+			errs = append(errs, errors.New(why))
+		}
+	}
+	refuse((s.Every == 0) == (s.Pattern == ""), "a Schedule needs either Every or Pattern")
+	refuse(s.Every > 0 && s.Every < time.Millisecond, "Every is less than a millisecond; it is a time.Duration")
+	refuse(s.Offset > 0 && s.Every == 0, "an Offset needs Every")
+	refuse(s.Immediately && !s.StartDate.IsZero(), "a Schedule cannot have both Immediately and a StartDate")
+	refuse(!s.EndDate.IsZero() && s.EndDate.Before(s.StartDate), "the EndDate is before the StartDate")
+	refuse(!s.EndDate.IsZero() && s.EndDate.UnixMilli() <= 0, upsertRefusals["ended"])
+	return errors.Join(errs...)
+}
+
+func (t JobTemplate) validate() error {
+	o := cmp.Or(t.Options, &JobOptions{})
+	if o.JobID != "" || o.Key != "" || o.Delay != 0 || !o.Timestamp.IsZero() || o.Deduplication != nil || o.Parent != nil {
+		return errors.New("a JobTemplate's Options cannot set JobID, Key, Delay, Timestamp, Deduplication or Parent")
+	}
+	return nil
+}
+
+func newUpsertArgs(id string, s Schedule, job *addEntry) (*upsertArgs, error) {
+	args := &upsertArgs{
+		Name: job.Name, Data: job.Data, StartDate: unixMillis(s.StartDate), Immediately: s.Immediately,
+		Plan: iterationPlan{
+			SchedulerID: id, Priority: job.Priority, LIFO: job.LIFO, after: unixMillis(s.StartDate),
+			Every: int64(millis(s.Every)), Offset: int64(millis(s.Offset)), EndDate: unixMillis(s.EndDate),
+		},
+	}
+	plan := &args.Plan
+	if s.Pattern != "" {
+		var err error
+		if plan.pattern, err = parsePattern(id, s.Pattern, s.TZ, false); err != nil {
+			return nil, err
+		}
+	}
+
+	// BullMQ stores the schedule twice: in the scheduler's hash, and in each job's options.
+	repeat := jsonObject{"count": json.RawMessage("1")}
+	for name, text := range map[string]string{"pattern": s.Pattern, "tz": s.TZ} {
+		if text != "" {
+			args.Fields = append(args.Fields, name, text)
+			repeat[name], _ = encodeJSON(text) // Strings always encode.
+		}
+	}
+	for name, n := range map[string]int64{
+		"every": plan.Every, "offset": plan.Offset, "limit": int64(s.Limit),
+		"startDate": args.StartDate, "endDate": plan.EndDate,
+	} {
+		if n != 0 {
+			repeat.setNumber(name, n)
+			args.Fields = append(args.Fields, name, string(repeat[name]))
+		}
+	}
+
+	var options jsonObject
+	if err := json.Unmarshal([]byte(job.Options), &options); err != nil {
+		return nil, err
+	}
+	if string(options["attempts"]) == "0" {
+		delete(options, "attempts") // BullMQ fills in this default from the second job on.
+	}
+	if len(options) > 0 {
+		encoded, _ := encodeJSON(options) // It was just decoded.
+		args.Fields = append(args.Fields, "opts", string(encoded))
+	}
+	return args, plan.setOptions(options, repeat)
+}
+
+// unixMillis gives 0, which BullMQ takes for no date, to the zero time and any other before 1970.
+func unixMillis(t time.Time) int64 { return max(t.UnixMilli(), 0) }

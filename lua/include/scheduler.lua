@@ -1,0 +1,58 @@
+-- What upserting a job scheduler shares with continuing one. A slot is the time of one run, and names its job.
+--
+-- A plan is {scheduler id, options, priority, lifo, every, offset, end date, cron slots, taken}.
+--   options     the job's options as JSON, cut off inside the last of them, jobId, where the slot goes
+--   cron slots  the pattern's next match as {BullMQ 6, BullMQ 5} read it, 0 for none; empty without a pattern
+--   taken       a slot that an earlier call found in use, or 0
+--#include create
+
+local function readPlan(list)
+  return {
+    id = list[1], options = list[2], priority = list[3], lifo = list[4], every = list[5], offset = list[6],
+    endDate = list[7], cron = list[8], taken = list[9], key = base .. 'repeat:' .. list[1],
+  }
+end
+
+local function iterationId(plan, slot)
+  return 'repeat:' .. plan.id .. ':' .. text(slot)
+end
+
+-- isVersion5 is false for a queue that no Node producer has stamped.
+local function isVersion5()
+  return string.find(call('HGET', KEYS[1], 'version') or '', '^[^:]*:5%.') ~= nil
+end
+
+local function cronSlot(plan)
+  local slot = plan.cron[isVersion5() and 2 or 1]
+  return slot ~= 0 and slot or nil
+end
+
+-- alignedSlot is the next time at the offset into a period.
+local function alignedSlot(every, offset)
+  local slot = now - now % every + offset
+  return slot > now and slot or slot + every
+end
+
+-- slotAfter keeps the beat, and skips the runs that were missed.
+local function slotAfter(previous, every, offset)
+  return previous + every >= now and previous + every or alignedSlot(every, offset)
+end
+
+-- beyond moves a slot on by whole periods until it is later than bound.
+local function beyond(bound, slot, every)
+  if slot <= bound then slot = slot + (floor((bound - slot) / every) + 1) * every end
+  return floor(slot)
+end
+
+-- addIteration makes a slot the scheduler's latest and adds its job.
+local function addIteration(q, plan, slot, name, data)
+  local id, delay = iterationId(plan, slot), math.max(slot - now, 0)
+  local options = plan.options .. text(slot) .. '","delay":' .. text(delay) .. ',"timestamp":' .. nowText
+    .. (plan.cron[1] and ',"prevMillis":' .. text(slot) or '') .. '}'
+  call('ZADD', base .. 'repeat', text(slot), plan.id)
+  ensureMeta(q)
+  trimEvents(q)
+  storeJob(q, id, name, data, options, nowText, delay, plan.priority, {'rjk', plan.id})
+  enqueueJob(q, id, nowText, delay, plan.priority, plan.lifo)
+  flush()
+end

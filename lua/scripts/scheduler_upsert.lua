@@ -1,0 +1,76 @@
+-- Creates or replaces a job scheduler, and its pending iteration.
+--
+-- Arguments  {plan, job name, data, start date or 0, whether a pattern runs now too, the hash's other fields}
+-- Reply      {verdict, slot}: 'added', or with nothing written: 'ended' if the end date has passed, 'never' if the
+--            pattern has no match before it, 'taken' if that slot's job exists, 'clash' if the hash's key is a job's.
+-- Twice      Repeats the reply.
+--#include scheduler
+--#include delete
+
+local plan, name, data, startDate, immediately, fields = readPlan(args[1]), unpack(args, 2, 6)
+
+-- How far from each end of a list the pending iteration is looked for. One that lies deeper is left to run.
+local SEARCH_DEPTH = '10000'
+
+-- locate returns the command that takes a job which has not started out of its queue, or nil.
+local function locate(id)
+  if call('EXISTS', base .. id) == 0 then return nil end
+  for _, set in ipairs({'delayed', 'prioritized'}) do
+    if call('ZSCORE', base .. set, id) then return {'ZREM', base .. set, id} end
+  end
+  for _, list in ipairs({'wait', 'paused'}) do
+    for _, direction in ipairs({'1', '-1'}) do
+      if call('LPOS', base .. list, id, 'RANK', direction, 'MAXLEN', SEARCH_DEPTH) then
+        return {'LREM', base .. list, direction, id}
+      end
+    end
+  end
+  return nil
+end
+
+-- intervalSlot keeps the beat of a series whose interval stays the same, so that a deploy does not move it.
+local function intervalSlot(previous, pending)
+  if previous then return pending and previous or slotAfter(previous, plan.every, plan.offset) end
+  if startDate > 0 then return math.max(startDate, now) end
+  return plan.offset > 0 and alignedSlot(plan.every, plan.offset) or now
+end
+
+local function store(stored, offset)
+  call('DEL', plan.key)
+  call('HSET', plan.key, 'name', name, 'ic', stored[3] or '1', unpack(fields))
+  if offset then call('HSET', plan.key, 'offset', text(offset)) end
+  if data ~= '{}' then call('HSET', plan.key, 'data', data) end
+end
+
+return once(function()
+  if plan.endDate > 0 and plan.endDate < now then return {'ended', 0} end
+  local stored = redis.pcall('HMGET', plan.key, 'every', 'offset', 'ic', 'timestamp')
+  if stored.err or stored[4] then return {'clash', 0} end
+
+  local previous = number(call('ZSCORE', base .. 'repeat', plan.id))
+  local pending = previous and locate(iterationId(plan, previous))
+  local slot, offset
+  if plan.every > 0 then
+    local sameBeat = number(stored[1]) == plan.every
+    slot = beyond(plan.taken, intervalSlot(sameBeat and previous, pending), plan.every)
+    offset = plan.offset > 0 and plan.offset or sameBeat and pending and number(stored[2]) or slot % plan.every
+  else
+    slot = immediately and plan.taken == 0 and now or cronSlot(plan)
+    if not slot or (plan.endDate > 0 and slot > plan.endDate) then return {'never', 0} end
+    offset = not pending and 0 or number(stored[2])
+  end
+  if not (pending and slot == previous) and call('EXISTS', base .. iterationId(plan, slot)) == 1 then
+    return {'taken', slot}
+  end
+
+  local q = queueAt(base)
+  -- The first write, and one that a full Redis refuses.
+  nextJobId(q)
+  if pending then
+    call(unpack(pending))
+    deleteJobs(base, {iterationId(plan, previous)})
+  end
+  store(stored, offset)
+  addIteration(q, plan, slot, name, data)
+  return {'added', slot}
+end)
