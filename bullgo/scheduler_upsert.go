@@ -58,8 +58,8 @@ type upsertArgs struct {
 // UpsertScheduler creates or replaces a job scheduler, and returns its next job. The worker that claims a job of the
 // series, in Go or Node, adds the one after it.
 //
-// It is safe to call at each start of a program: a job that is still waiting is replaced, and a series whose Every has
-// not changed keeps its times. An error that wraps [ErrInvalidJob] means that nothing was written.
+// It is safe to call at each start of a program: a job that is still waiting is replaced, and a series whose Every or
+// Pattern has not changed keeps its times. An error that wraps [ErrInvalidJob] means that nothing was written.
 func (q *Queue) UpsertScheduler(ctx context.Context, id string, schedule Schedule, template JobTemplate) (Added, error) {
 	slot, err := q.upsertScheduler(ctx, id, schedule, template)
 	if err != nil {

@@ -155,7 +155,7 @@ func (p fieldParser) item(text string) error {
 	}
 	if weekday, ok := strings.CutSuffix(text, "L"); ok && p.unit == weekdays {
 		if weekday == "" {
-			return errors.New(`L needs a day before it, as in "5L"`)
+			return errors.New(`an L needs a day before it, as in "5L"`)
 		}
 		n, err := p.value(weekday)
 		p.last, p.count = p.last|1<<(n%7), p.count+1

@@ -76,7 +76,9 @@ func TestClientListFollowsNamedConnections(t *testing.T) {
 	go func() { done <- worker.BZPopMin(ctx, 0, "marker").Err() }()
 	testenv.Eventually(t, "the worker is listed", listed)
 	_ = worker.Close()
-	<-done
+	if err := <-done; err == nil {
+		t.Error("the blocking call outlived its client")
+	}
 	testenv.Eventually(t, "the worker is gone", func() bool { return !listed() })
 }
 

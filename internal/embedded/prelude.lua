@@ -5,8 +5,8 @@ local floor, huge = math.floor, math.huge
 
 -- Decoding. Each reader takes the text and a position, and returns a value and the position after it.
 
-local function readUnsigned(s, at, size)
-  local n = 0
+local function readUnsigned(s, at, size, start)
+  local n = start or 0
   for i = at, at + size - 1 do
     n = n * 256 + byte(s, i)
   end
@@ -15,11 +15,7 @@ end
 
 -- Starting from the sign keeps a small negative number exact, however wide it was written.
 local function readSigned(s, at, size)
-  local n = byte(s, at) >= 128 and -1 or 0
-  for i = at, at + size - 1 do
-    n = n * 256 + byte(s, i)
-  end
-  return n, at + size
+  return readUnsigned(s, at, size, byte(s, at) >= 128 and -1 or 0)
 end
 
 local function readFloat(s, at, size)

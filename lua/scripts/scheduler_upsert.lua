@@ -35,6 +35,13 @@ local function intervalSlot(previous, pending)
   return plan.offset > 0 and alignedSlot(plan.every, plan.offset) or now
 end
 
+-- stillDue spares a run of an unchanged pattern that no worker has taken yet, as during the restart that upserts it.
+local function stillDue(previous, stored)
+  local given = {}
+  for i = 1, #fields, 2 do given[fields[i]] = fields[i + 1] end
+  return previous <= now and previous > startDate and given.pattern == stored[5] and (given.tz or false) == stored[6]
+end
+
 local function store(stored, offset)
   call('DEL', plan.key)
   call('HSET', plan.key, 'name', name, 'ic', stored[3] or '1', unpack(fields))
@@ -44,7 +51,7 @@ end
 
 return once(function()
   if plan.endDate > 0 and plan.endDate < now then return {'ended', 0} end
-  local stored = redis.pcall('HMGET', plan.key, 'every', 'offset', 'ic', 'timestamp')
+  local stored = redis.pcall('HMGET', plan.key, 'every', 'offset', 'ic', 'timestamp', 'pattern', 'tz')
   if stored.err or stored[4] then return {'clash', 0} end
 
   local previous = number(call('ZSCORE', base .. 'repeat', plan.id))
@@ -55,7 +62,8 @@ return once(function()
     slot = beyond(plan.taken, intervalSlot(sameBeat and previous, pending), plan.every)
     offset = plan.offset > 0 and plan.offset or sameBeat and pending and number(stored[2]) or slot % plan.every
   else
-    slot = immediately and plan.taken == 0 and now or cronSlot(plan)
+    slot = pending and stillDue(previous, stored) and previous or cronSlot(plan)
+    if immediately and plan.taken == 0 then slot = now end
     if not slot or (plan.endDate > 0 and slot > plan.endDate) then return {'never', 0} end
     offset = not pending and 0 or number(stored[2])
   end

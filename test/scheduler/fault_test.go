@@ -11,6 +11,7 @@ import (
 	"github.com/redis/go-redis/v9"
 
 	"github.com/bullgo/runtime/bullgo"
+	"github.com/bullgo/runtime/internal/embedded"
 	"github.com/bullgo/runtime/internal/testenv"
 	"github.com/bullgo/runtime/internal/workertest"
 	"github.com/bullgo/runtime/lua"
@@ -175,4 +176,19 @@ func TestCluster(t *testing.T) {
 	f.runNext()
 	f.wantOneStep()
 	equal(t, "listed", f.list(), []string{"s"})
+}
+
+func TestEmbeddedServer(t *testing.T) {
+	t.Parallel()
+	server, err := embedded.Start("")
+	ok(t, err)
+	t.Cleanup(server.Close)
+	rdb := redis.NewClient(&redis.Options{Addr: server.Addr()})
+	t.Cleanup(func() { _ = rdb.Close() })
+	f := newFixture(t, rdb, "bull")
+	f.upsert(bullgo.Schedule{Every: time.Minute})
+	f.upsert(hourly)
+	f.work()
+	f.runNext()
+	f.wantOneStep()
 }

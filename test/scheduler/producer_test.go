@@ -84,6 +84,22 @@ func TestUpsertReplacesThePendingJobWhereverItWaits(t *testing.T) {
 	}
 }
 
+func TestUpsertKeepsAnOverdueRunOfTheSamePattern(t *testing.T) {
+	t.Parallel()
+	missed := time.Date(2020, 1, 1, 0, 0, 0, 0, time.UTC)
+	for schedule, kept := range map[bullgo.Schedule]bool{
+		{Pattern: "@daily", TZ: "UTC"}:                   true,
+		{Pattern: "@daily", TZ: "Asia/Tokyo"}:            false,
+		{Pattern: "@yearly", TZ: "UTC"}:                  false,
+		{Pattern: "@daily", TZ: "UTC", StartDate: start}: false,
+	} {
+		f := goOnly(t)
+		f.plant("s", slotID(missed), missed, `{"pattern":"@daily","tz":"UTC"}`, "pattern", "@daily", "tz", "UTC")
+		equal(t, fmt.Sprintf("kept by %+v", schedule), f.upsert(schedule).ID == slotID(missed), kept)
+		equal(t, "ready", f.rdb.LLen(t.Context(), f.key("wait")).Val() == 1, kept)
+	}
+}
+
 func TestOffsetFollowsTheInterval(t *testing.T) {
 	t.Parallel()
 	f := goOnly(t)
