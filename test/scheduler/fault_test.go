@@ -5,6 +5,7 @@ import (
 	"log"
 	"os"
 	"os/exec"
+	"strings"
 	"testing"
 	"time"
 
@@ -157,7 +158,7 @@ func TestSeriesGoesOnAtMaxmemory(t *testing.T) {
 	ok(t, f.rdb.ConfigSet(t.Context(), "maxmemory", "1").Err())
 
 	_, err := f.queue.UpsertScheduler(t.Context(), "s", bullgo.Schedule{Every: time.Minute}, bullgo.JobTemplate{})
-	if !redis.IsOOMError(err) {
+	if err == nil || !strings.Contains(err.Error(), "OOM command not allowed") {
 		t.Errorf("upsert on a full Redis: %v", err)
 	}
 	f.work()
