@@ -1,6 +1,25 @@
--- Scripts are checked as Redis sees them, with their includes in place: `make lint` assembles them first.
 std = "lua51"
 read_globals = { "redis", "cjson", "cmsgpack", "KEYS", "ARGV" }
 max_line_length = 120
--- An include offers several functions and values, and a script uses some of them.
-ignore = { "211" }
+
+-- A file sees the top-level locals of include/call.lua and of whatever it includes, as it does once assembled.
+local function collect(path, names, own)
+  for line in io.lines(path) do
+    local include = line:match("^%-%-#include (%S+)")
+    if include then collect("lua/include/" .. include .. ".lua", names) end
+    local declared = not own and (line:match("^local function ([%w_]+)") or line:match("^local ([%w_, ]+) ="))
+    for name in (declared or ""):gmatch("[%w_]+") do names[name] = { other_fields = true } end
+  end
+  return names
+end
+
+for path in io.popen("ls lua/include/*.lua lua/scripts/*.lua"):lines() do
+  local names = collect(path, {}, true)
+  if path ~= "lua/include/call.lua" then collect("lua/include/call.lua", names) end
+  -- What an include declares at its top level is for other files to use.
+  local offered = {}
+  if path:match("include/") then
+    for name in pairs(collect(path, {})) do offered[#offered + 1] = "211/" .. name end
+  end
+  files[path] = { read_globals = names, ignore = offered }
+end

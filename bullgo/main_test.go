@@ -1,6 +1,11 @@
 package bullgo_test
 
 import (
+	"cmp"
+	"context"
+	"reflect"
+	"slices"
+	"strings"
 	"testing"
 
 	"github.com/redis/go-redis/v9"
@@ -17,4 +22,59 @@ func newQueue(t *testing.T) (*bullgo.Queue, *redis.Client) {
 	t.Helper()
 	rdb := testenv.Redis(t).Client(t)
 	return workertest.Queue(t, rdb, testenv.Prefix(t), "q"), rdb
+}
+
+// started is a handler that has begun, and waits to be told what to return.
+type started struct {
+	ctx    context.Context
+	job    *bullgo.Job
+	finish chan<- error
+}
+
+// gate returns a handler that reports each start, and returns what it is told or its context's error.
+func gate() (bullgo.Handler, <-chan started) {
+	starts := make(chan started, 1000)
+	return workertest.Do(func(ctx context.Context, job *bullgo.Job) error {
+		finish := make(chan error, 1)
+		starts <- started{ctx, job, finish}
+		select {
+		case err := <-finish:
+			return err
+		case <-ctx.Done():
+			return ctx.Err()
+		}
+	}), starts
+}
+
+func failWith(err error) bullgo.Handler {
+	return workertest.Do(func(context.Context, *bullgo.Job) error { return err })
+}
+
+func equal[T any](t *testing.T, what string, got, want T) {
+	t.Helper()
+	if !reflect.DeepEqual(got, want) {
+		t.Errorf("%s: got %v, want %v", what, got, want)
+	}
+}
+
+func contains(t *testing.T, what, got, want string) {
+	t.Helper()
+	if !strings.Contains(got, want) {
+		t.Errorf("%s: %q does not contain %q", what, got, want)
+	}
+}
+
+func outcomes(deliveries []workertest.Delivery) []bullgo.Outcome {
+	var all []bullgo.Outcome
+	for _, d := range byDelivery(deliveries) {
+		all = append(all, d.Outcome)
+	}
+	return all
+}
+
+// byDelivery orders reports by their claims, as those of one job can reach the hooks out of turn.
+func byDelivery(deliveries []workertest.Delivery) []workertest.Delivery {
+	return slices.SortedStableFunc(slices.Values(deliveries), func(a, b workertest.Delivery) int {
+		return cmp.Compare(a.Job.Fence(), b.Job.Fence())
+	})
 }

@@ -51,16 +51,11 @@ type storedBackoff struct {
 // UnmarshalJSON also takes a bare number, which means a fixed delay.
 func (b *storedBackoff) UnmarshalJSON(data []byte) error {
 	type plain storedBackoff
-	var err error
 	if data[0] == '{' {
-		err = json.Unmarshal(data, (*plain)(b))
-	} else {
-		b.Type, err = "fixed", b.Delay.UnmarshalJSON(data)
+		return json.Unmarshal(data, (*plain)(b))
 	}
-	if err != nil {
-		return fmt.Errorf("backoff: %w", err)
-	}
-	return nil
+	b.Type = "fixed"
+	return b.Delay.UnmarshalJSON(data)
 }
 
 type storedDeduplication struct {

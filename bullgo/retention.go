@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"encoding/json"
 	"errors"
-	"fmt"
 	"strconv"
 	"time"
 )
@@ -96,7 +95,7 @@ func (r *Retention) UnmarshalJSON(data []byte) error {
 		err = json.Unmarshal(data, &s.Count)
 	}
 	if err != nil {
-		return fmt.Errorf("retention rule: %w", err)
+		return err // Unwrapped, so that package json adds the option's name.
 	}
 	*r = Retention{set: true, limit: int(max(s.Limit, 0))}
 	if s.Count != nil && *s.Count >= 0 {

@@ -104,7 +104,8 @@ func (d *delivery) later(m move, after time.Duration) *settlement {
 func (st *settlement) recordFailure(err error) {
 	job := st.delivery.job
 	limit := job.queue.cfg.Limits.ErrorBytes
-	st.Value, st.report.Err = clip(err.Error(), limit), err
+	// Unlike err.Error(), this survives a nil pointer inside the error.
+	st.Value, st.report.Err = clip(fmt.Sprint(err), limit), err
 
 	entry := fmt.Sprintf("Error: %+v", err)
 	if p, ok := errors.AsType[*panicError](err); ok {

@@ -1,9 +1,17 @@
 package bullgo_test
 
 import (
+	"fmt"
+	"regexp"
+	"strconv"
+	"strings"
 	"testing"
+	"time"
+
+	"github.com/redis/go-redis/v9"
 
 	"github.com/bullgo/runtime/bullgo"
+	"github.com/bullgo/runtime/internal/testenv"
 	"github.com/bullgo/runtime/internal/workertest"
 )
 
@@ -30,5 +38,140 @@ func TestEveryJobRunsOnce(t *testing.T) {
 	active := rdb.LLen(t.Context(), workertest.Key(q, "active")).Val()
 	if completed != 2000 || active != 0 || len(w.Seen().Lost) > 0 {
 		t.Errorf("%d completed, %d active, locks lost: %v", completed, active, w.Seen().Lost)
+	}
+}
+
+func TestRunningOrder(t *testing.T) {
+	t.Parallel()
+	q, _ := newQueue(t)
+	for _, job := range []struct {
+		name string
+		opts bullgo.JobOptions
+	}{
+		{"p2", bullgo.JobOptions{Priority: 2}}, {"p1a", bullgo.JobOptions{Priority: 1}}, {"a", bullgo.JobOptions{}},
+		{"p1b", bullgo.JobOptions{Priority: 1}}, {"b", bullgo.JobOptions{}}, {"lifo", bullgo.JobOptions{LIFO: true}},
+		{"last", bullgo.JobOptions{Priority: bullgo.MaxPriority}},
+	} {
+		workertest.Add(t, q, job.name, nil, &job.opts)
+	}
+	var order []string
+	for _, d := range byDelivery(workertest.Start(t, q, workertest.Succeed, bullgo.WorkerConfig{}).Await(t, 7)) {
+		order = append(order, d.Job.Name)
+	}
+	equal(t, "order", order, []string{"lifo", "a", "b", "p1a", "p1b", "p2", "last"})
+}
+
+func TestLargeJobsKeepTheirOrderAcrossClaims(t *testing.T) {
+	t.Parallel()
+	q, _ := newQueue(t)
+	for i := range 12 {
+		workertest.Add(t, q, "big", strings.Repeat("x", 600<<10), &bullgo.JobOptions{Priority: i / 6})
+	}
+	all := byDelivery(workertest.Start(t, q, workertest.Succeed, bullgo.WorkerConfig{Concurrency: 12}).Await(t, 12))
+	for i, d := range all {
+		// Two fit into one claim.
+		if id, _ := strconv.Atoi(d.Job.ID); (id-1)/2 != i/2 {
+			t.Fatalf("job %d was claimed at position %d", id, i)
+		}
+	}
+}
+
+func TestJobsLeaveActiveInAnyOrder(t *testing.T) {
+	t.Parallel()
+	q, rdb := newQueue(t)
+	workertest.AddMany(t, q, 200, nil)
+	h, starts := gate()
+	w := workertest.Start(t, q, h, bullgo.WorkerConfig{Concurrency: 200})
+	running := map[string]started{}
+	for range 200 {
+		s := workertest.Receive(t, starts)
+		running[s.job.ID] = s
+	}
+	active := rdb.LRange(t.Context(), workertest.Key(q, "active"), 0, -1).Val()
+	for _, ends := range []func(i int) bool{
+		func(i int) bool { return i < 40 && i%3 != 0 },
+		func(i int) bool { return i > len(active)-40 && i%4 != 0 },
+		func(i int) bool { return i%5 == 0 },
+	} {
+		var staying []string
+		for i, id := range active {
+			if ends(i) {
+				running[id].finish <- nil
+			} else {
+				staying = append(staying, id)
+			}
+		}
+		w.Await(t, 200-len(staying))
+		active = rdb.LRange(t.Context(), workertest.Key(q, "active"), 0, -1).Val()
+		equal(t, "active", active, staying)
+	}
+	for _, id := range active {
+		running[id].finish <- nil
+	}
+}
+
+func TestPauseResumeAndConcurrency(t *testing.T) {
+	t.Parallel()
+	q, rdb := newQueue(t)
+	workertest.AddMany(t, q, 10, nil)
+	h, starts := gate()
+	w := workertest.Start(t, q, h, bullgo.WorkerConfig{DrainTimeout: time.Millisecond})
+	active := func() int64 { return rdb.LLen(t.Context(), workertest.Key(q, "active")).Val() }
+
+	first := workertest.Receive(t, starts)
+	w.Pause()
+	first.finish <- nil
+	w.Await(t, 1)
+	equal(t, "active while paused", active(), 0)
+	equal(t, "ready while paused", w.Health().Ready, false)
+
+	equal(t, "SetConcurrency", w.SetConcurrency(3), nil)
+	w.Resume()
+	three := []started{workertest.Receive(t, starts), workertest.Receive(t, starts), workertest.Receive(t, starts)}
+	equal(t, "active at concurrency 3", active(), 3)
+
+	equal(t, "SetConcurrency", w.SetConcurrency(1), nil)
+	three[0].finish <- nil
+	three[1].finish <- nil
+	w.Await(t, 3)
+	equal(t, "active at concurrency 1", active(), 1)
+	contains(t, "SetConcurrency(0)", fmt.Sprint(w.SetConcurrency(0)), "Concurrency")
+}
+
+func TestPhasesAreLogged(t *testing.T) {
+	t.Parallel()
+	q, _ := newQueue(t)
+	workertest.Add(t, q, "hi", nil, nil)
+	w := workertest.Start(t, q, workertest.Succeed, bullgo.WorkerConfig{})
+	w.Await(t, 1)
+	phases := regexp.MustCompile(`level=DEBUG msg="job (\w+)" queue=q job=1 `).FindAllStringSubmatch(w.Log(), -1)
+	if len(phases) != 3 || phases[0][1] != "started" || phases[1][1] != "committed" || phases[2][1] != "acknowledged" {
+		t.Errorf("phases: %q", phases)
+	}
+}
+
+func TestBadSettingsAreNamed(t *testing.T) {
+	t.Parallel()
+	rdb := redis.NewClient(&redis.Options{Addr: testenv.FreeAddr(t)})
+	defer func() { _ = rdb.Close() }()
+	q := workertest.Queue(t, rdb, "", "q")
+	for setting, cfg := range map[string]bullgo.WorkerConfig{
+		"Concurrency":       {Concurrency: -1},
+		"HeartbeatInterval": {LockDuration: time.Second, HeartbeatInterval: 501 * time.Millisecond},
+		"LockDuration":      {LockDuration: 30000},
+		"StalledInterval":   {StalledInterval: -1},
+		"MaxStalledCount":   {MaxStalledCount: -2},
+		"JobTimeout":        {JobTimeout: -1},
+		"Limiter":           {Limiter: &bullgo.Limiter{Max: 1}},
+		"RemoveOnFail":      {RemoveOnFail: bullgo.KeepLast(-1)},
+		"DeadLetter":        {DeadLetter: q},
+		"Middleware":        {Middleware: []bullgo.Middleware{nil}},
+	} {
+		_, err := bullgo.NewWorker(q, workertest.Succeed, cfg)
+		contains(t, "NewWorker", fmt.Sprint(err), setting)
+	}
+	for name, want := range map[string]string{"": "queue name is empty", "a:b": `queue name "a:b" contains ':'`} {
+		_, err := bullgo.NewQueue(rdb, name, bullgo.QueueConfig{})
+		contains(t, "NewQueue", fmt.Sprint(err), want)
 	}
 }

@@ -67,7 +67,9 @@ local function fail(q, outcome, stored, rule, box)
   local posted = not detail[5] or attempt(id, 'add its dead letter', postLetter, box, detail[5])
   retain(q, 'failed', {id}, posted and rule)
   call('XADD', q.events, '*', 'event', 'failed', 'jobId', id, 'failedReason', reason, 'prev', 'active')
-  if detail[4] then call('XADD', q.events, '*', 'event', 'retries-exhausted', 'jobId', id, 'attemptsMade', outcome[5]) end
+  if detail[4] then
+    call('XADD', q.events, '*', 'event', 'retries-exhausted', 'jobId', id, 'attemptsMade', outcome[5])
+  end
 end
 
 local function runAgain(q, outcome, stored)
@@ -135,8 +137,9 @@ local function moveAll(q, outcomes, stored, answers, rules, worker)
   end
   if #run > 0 then retain(q, 'completed', run, runRule) end
 
-  local points = worker[5]
-  if points > 0 and completed > 0 then attempt('', 'count metrics', countFinished, q, 'completed', completed, points) end
-  if points > 0 and failed > 0 then attempt('', 'count metrics', countFinished, q, 'failed', failed, points) end
+  if worker[5] > 0 then
+    if completed > 0 then attempt('', 'count metrics', countFinished, q, 'completed', completed, worker[5]) end
+    if failed > 0 then attempt('', 'count metrics', countFinished, q, 'failed', failed, worker[5]) end
+  end
   return completed + failed
 end

@@ -1,0 +1,54 @@
+package bullgo_test
+
+import (
+	"strconv"
+	"sync/atomic"
+	"testing"
+
+	"github.com/redis/go-redis/v9"
+
+	"github.com/bullgo/runtime/bullgo"
+	"github.com/bullgo/runtime/internal/testenv"
+	"github.com/bullgo/runtime/internal/workertest"
+)
+
+func TestRetentionKeepsTheLaterOfATie(t *testing.T) {
+	t.Parallel()
+	q, rdb := newQueue(t)
+	key := workertest.Key(q, "completed")
+	for _, id := range []string{"98", "99", "100", "101"} {
+		rdb.ZAdd(t.Context(), key, redis.Z{Score: 5, Member: id})
+	}
+	workertest.Add(t, q, "job", nil, &bullgo.JobOptions{RemoveOnComplete: bullgo.KeepLast(3)})
+	workertest.Start(t, q, workertest.Succeed, bullgo.WorkerConfig{}).Await(t, 1)
+	equal(t, "kept", rdb.ZRange(t.Context(), key, 0, -1).Val(), []string{"100", "101", "1"})
+}
+
+func TestRetentionWorksOffABacklogInBoundedCalls(t *testing.T) {
+	t.Parallel()
+	ctx, server := t.Context(), testenv.StartRedis(t)
+	rdb := server.Client(t)
+	q := workertest.Queue(t, rdb, "bull", "q")
+	const old = 200_000
+	fill := `for i = 1, ARGV[1] do redis.call('ZADD', KEYS[1], i, 'old' .. i) end redis.call('HSET', 'bull:q:old1', 'a', 'b') return 0`
+	equal(t, "filling", rdb.Eval(ctx, fill, []string{"bull:q:completed"}, old).Err(), nil)
+	workertest.Add(t, q, "job", nil, nil)
+
+	proxy := testenv.StartProxy(t, server.Addr)
+	var calls atomic.Int64
+	proxy.Fail(func(r testenv.Request) bool {
+		if testenv.Script("trimmer")(r) {
+			calls.Add(1)
+		}
+		return false
+	}, testenv.Always, "")
+	workertest.Start(t, workertest.Queue(t, proxy.Client(t), "bull", "q"), workertest.Succeed,
+		bullgo.WorkerConfig{Name: "trimmer", RemoveOnComplete: bullgo.KeepLast(2)})
+	testenv.Eventually(t, "the backlog is gone", func() bool { return rdb.ZCard(ctx, "bull:q:completed").Val() == 2 })
+
+	equal(t, "kept", rdb.ZRange(ctx, "bull:q:completed", 0, -1).Val(), []string{"old" + strconv.Itoa(old), "1"})
+	equal(t, "hash of an evicted job", rdb.Exists(ctx, "bull:q:old1").Val(), 0)
+	if calls.Load() < old/1000 {
+		t.Errorf("%d jobs were removed in %d calls", old, calls.Load())
+	}
+}

@@ -1,0 +1,100 @@
+package bullgo_test
+
+import (
+	"context"
+	"fmt"
+	"strconv"
+	"sync"
+	"testing"
+	"time"
+
+	"github.com/bullgo/runtime/bullgo"
+	"github.com/bullgo/runtime/internal/testenv"
+	"github.com/bullgo/runtime/internal/workertest"
+)
+
+func TestShutdownCostsNothing(t *testing.T) {
+	q, rdb := newQueue(t)
+	workertest.AddMany(t, q, 6, nil)
+	testenv.NoLeaks(t)
+	h, starts := gate()
+	w := workertest.Start(t, q, h, bullgo.WorkerConfig{Concurrency: 4, DrainTimeout: 10 * time.Millisecond})
+	var last started
+	for range 4 {
+		last = workertest.Receive(t, starts)
+	}
+
+	equal(t, "Run", w.Stop(), nil)
+	equal(t, "cause", context.Cause(last.ctx), bullgo.ErrShutdown)
+	equal(t, "active", rdb.LLen(t.Context(), workertest.Key(q, "active")).Val(), 0)
+	equal(t, "waiting", rdb.LLen(t.Context(), workertest.Key(q, "wait")).Val(), 6)
+	for id := 1; id <= 4; id++ {
+		fields := rdb.HMGet(t.Context(), workertest.Key(q, strconv.Itoa(id)), "atm", "stc", "failedReason").Val()
+		equal(t, "attempts, stalls and reason", fields, []any{nil, nil, nil})
+	}
+}
+
+func TestShutdownLetsHandlersFinish(t *testing.T) {
+	t.Parallel()
+	q, rdb := newQueue(t)
+	workertest.AddMany(t, q, 2, nil)
+	h, starts := gate()
+	w := workertest.Start(t, q, h, bullgo.WorkerConfig{DrainTimeout: time.Hour})
+	running := workertest.Receive(t, starts)
+
+	var stopping sync.WaitGroup
+	stopping.Go(func() { equal(t, "Run", w.Stop(), nil) })
+	testenv.Eventually(t, "the worker drains", func() bool { return w.Health().Reason == "the worker is draining" })
+	running.finish <- nil
+	stopping.Wait()
+	equal(t, "outcomes", outcomes(w.Seen().Deliveries), []bullgo.Outcome{bullgo.OutcomeCompleted})
+	equal(t, "waiting", rdb.LRange(t.Context(), workertest.Key(q, "wait"), 0, -1).Val(), []string{"2"})
+}
+
+func TestJobsClaimedDuringShutdownGoBackInOrder(t *testing.T) {
+	t.Parallel()
+	q, rdb := newQueue(t)
+	workertest.AddMany(t, q, 5, nil)
+	proxy := testenv.StartProxy(t, testenv.Redis(t).Addr)
+	claiming, draining := make(chan struct{}), make(chan struct{})
+	announce := sync.OnceFunc(func() { close(claiming) })
+	proxy.Fail(func(r testenv.Request) bool {
+		if testenv.Script("slow-claimer")(r) {
+			announce()
+			<-draining
+		}
+		return false
+	}, testenv.Always, "")
+	w := workertest.Start(t, workertest.Queue(t, proxy.Client(t), q.Prefix(), "q"), workertest.Succeed,
+		bullgo.WorkerConfig{Name: "slow-claimer", Concurrency: 3})
+
+	workertest.Receive(t, claiming)
+	var stopping sync.WaitGroup
+	stopping.Go(func() { equal(t, "Run", w.Stop(), nil) })
+	testenv.Eventually(t, "the worker drains", func() bool { return w.Health().Reason == "the worker is draining" })
+	close(draining)
+	stopping.Wait()
+	equal(t, "deliveries", len(w.Seen().Deliveries), 0)
+	equal(t, "waiting", rdb.LRange(t.Context(), workertest.Key(q, "wait"), 0, -1).Val(), []string{"5", "4", "3", "2", "1"})
+	equal(t, "starts", rdb.HGet(t.Context(), workertest.Key(q, "1"), "ats").Val(), "0")
+}
+
+// With a lock of an hour, a Run that waited for Redis or for the lease would outlast the test.
+func TestShutdownDoesNotWaitForRedis(t *testing.T) {
+	t.Parallel()
+	for name, fault := range map[string]func(*testenv.Proxy){
+		"silent": (*testenv.Proxy).BlackHole, "down": (*testenv.Proxy).Refuse,
+	} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			proxy := testenv.StartProxy(t, testenv.Redis(t).Addr)
+			q := workertest.Queue(t, proxy.Client(t), testenv.Prefix(t), "q")
+			workertest.Add(t, q, "job", nil, nil)
+			h, starts := gate()
+			w := workertest.Start(t, q, h, bullgo.WorkerConfig{Concurrency: 2, LockDuration: time.Hour, DrainTimeout: time.Millisecond})
+			workertest.Receive(t, starts)
+			fault(proxy)
+			contains(t, "Run", fmt.Sprint(w.Stop()), `Redis did not take their outcomes: ["1"]`)
+		})
+	}
+}
