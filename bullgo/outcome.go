@@ -18,6 +18,9 @@ type request struct {
 func (r *request) Error() string { return r.cause.Error() }
 func (r *request) Unwrap() error { return r.cause }
 
+// Outcome is what the handler asked for. By it, package bullotel tells a delay from a failure.
+func (r *request) Outcome() Outcome { return outcomeOf[r.move] }
+
 // Unrecoverable marks err as final: the job fails, whatever attempts it has left. It returns nil for nil.
 func Unrecoverable(err error) error {
 	if err == nil {
