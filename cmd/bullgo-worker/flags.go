@@ -1,0 +1,140 @@
+package main
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"regexp"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
+)
+
+// must is for errors that only a misspelt flag name in this program can cause.
+func must(err error) {
+	if err != nil {
+		panic(err)
+	}
+}
+
+// variablesOf returns the environment variables that stand in for a flag, the strongest first.
+func variablesOf(flag string) []string {
+	names := []string{"BULLGO_" + strings.ToUpper(strings.ReplaceAll(flag, "-", "_"))}
+	if flag == "redis" {
+		names = append(names, "REDIS_URL")
+	}
+	return names
+}
+
+// applyVariables sets each flag that was not given from its variable. An empty variable counts as unset.
+func applyVariables(flags *pflag.FlagSet) error {
+	var errs []error
+	flags.VisitAll(func(flag *pflag.Flag) {
+		for _, name := range variablesOf(flag.Name) {
+			// BULLGO_VERSION is apt to name an image's tag.
+			if value := os.Getenv(name); value != "" && !flag.Changed && flag.Name != "help" && flag.Name != "version" {
+				if err := flags.Set(flag.Name, value); err != nil {
+					errs = append(errs, fmt.Errorf("%s: %w", name, err))
+				}
+			}
+		}
+	})
+	return errors.Join(errs...)
+}
+
+func jsonFlag(cmd *cobra.Command, value *bool) {
+	cmd.Flags().BoolVar(value, "json", false, "print JSON, for scripts")
+}
+
+// durationFlag adds a flag for a duration that is not negative. Its default is the present value.
+func durationFlag(cmd *cobra.Command, value *time.Duration, name, usage string) {
+	cmd.Flags().Var((*duration)(value), name, usage)
+}
+
+type duration time.Duration
+
+func (*duration) Type() string { return "duration" }
+
+func (d *duration) String() string { return formatDuration(time.Duration(*d)) }
+
+func (d *duration) Set(text string) error {
+	parsed, err := parseDuration(text)
+	*d = duration(parsed)
+	return err
+}
+
+var (
+	bareNumber  = regexp.MustCompile(`^\d+(\.\d+)?$`)
+	leadingDays = regexp.MustCompile(`^(\d+(?:\.\d+)?)d(\d.*)?$`)
+)
+
+// parseDuration reads Go's durations, and days. It refuses a bare number, which Node would take as milliseconds and
+// most other tools as seconds.
+func parseDuration(text string) (time.Duration, error) {
+	text = strings.ReplaceAll(text, " ", "")
+	if bareNumber.MatchString(text) {
+		asMillis, err := time.ParseDuration(text + "ms")
+		switch {
+		case err == nil && asMillis == 0:
+			return 0, nil
+		case err == nil && asMillis >= time.Second:
+			return 0, fmt.Errorf("a duration needs a unit: for %s milliseconds, write %s", text, formatDuration(asMillis))
+		}
+		return 0, fmt.Errorf("a duration needs a unit, as in %[1]ss or %[1]sms", text)
+	}
+	var days time.Duration
+	var daysErr error
+	if parts := leadingDays.FindStringSubmatch(text); parts != nil {
+		// Written as hours, so that ParseDuration checks the range.
+		n, _ := strconv.ParseFloat(parts[1], 64)
+		days, daysErr = time.ParseDuration(strconv.FormatFloat(24*n, 'f', -1, 64) + "h")
+		text = parts[2] + "0s"
+	}
+	rest, err := time.ParseDuration(text)
+	if daysErr != nil || err != nil || days+rest < 0 {
+		return 0, errors.New("write a duration that is not negative, such as 500ms, 30s, 1h30m or 7d")
+	}
+	return days + rest, nil
+}
+
+// formatDuration writes 1h for Go's 1h0m0s.
+func formatDuration(d time.Duration) string {
+	if d == 0 {
+		return "0"
+	}
+	text := d.String()
+	if strings.HasSuffix(text, "m0s") {
+		text = strings.TrimSuffix(text, "0s")
+	}
+	if strings.HasSuffix(text, "h0m") {
+		text = strings.TrimSuffix(text, "0m")
+	}
+	return text
+}
+
+// choiceFlag adds a flag that takes one of a few words, which the shell can complete. Its default is the present value.
+func choiceFlag(cmd *cobra.Command, flags *pflag.FlagSet, value *string, name, usage string, words ...string) {
+	flags.Var(&choice{value, words}, name, usage+": "+strings.Join(words, ", "))
+	must(cmd.RegisterFlagCompletionFunc(name, cobra.FixedCompletions(words, cobra.ShellCompDirectiveNoFileComp)))
+}
+
+type choice struct {
+	value *string
+	words []string
+}
+
+func (*choice) Type() string { return "word" }
+
+func (c *choice) String() string { return *c.value }
+
+func (c *choice) Set(text string) error {
+	if text = strings.ToLower(text); !slices.Contains(c.words, text) {
+		return fmt.Errorf("choose one of %s", strings.Join(c.words, ", "))
+	}
+	*c.value = text
+	return nil
+}

@@ -1,0 +1,60 @@
+// Command bullgo-worker runs the jobs of BullMQ queues with a command or an HTTP endpoint, and inspects and repairs
+// queues. See docs/cli.md, or run it with --help.
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"os/signal"
+	"strings"
+	"syscall"
+)
+
+// The exit codes. A second signal exits with 128 plus its number.
+const (
+	exitFailure = 1
+	exitUsage   = 2
+)
+
+// usageError is a fault of the command line or its variables.
+type usageError struct{ error }
+
+func usagef(format string, args ...any) error {
+	return usageError{fmt.Errorf(format, args...)}
+}
+
+func main() {
+	a := &app{stdin: os.Stdin, stdout: os.Stdout, stderr: os.Stderr}
+	ctx, stop := context.WithCancel(context.Background())
+	signals := make(chan os.Signal, 2)
+	signal.Notify(signals, os.Interrupt, syscall.SIGTERM)
+	go func() {
+		<-signals
+		stop()
+		second, _ := (<-signals).(syscall.Signal)
+		fmt.Fprintln(a.stderr, "bullgo-worker: second signal; exiting at once")
+		if kill := a.beforeForcedExit.Load(); kill != nil {
+			(*kill)()
+		}
+		os.Exit(128 + int(second))
+	}()
+	os.Exit(a.execute(ctx))
+}
+
+// execute runs the command line, reports its error and returns the exit code.
+func (a *app) execute(ctx context.Context) int {
+	defer a.close()
+	cmd, err := newRootCommand(a).ExecuteContextC(ctx)
+	if err == nil {
+		return 0
+	}
+	message := strings.TrimSpace(strings.TrimPrefix(err.Error(), "bullgo: "))
+	fmt.Fprintln(a.stderr, "bullgo-worker:", escapeLines(redact(message)))
+	if _, usage := errors.AsType[usageError](err); usage || !a.started {
+		fmt.Fprintf(a.stderr, "Run '%s --help' for usage.\n", cmd.CommandPath())
+		return exitUsage
+	}
+	return exitFailure
+}

@@ -1,0 +1,76 @@
+package main
+
+import (
+	"io"
+	"log/slog"
+	"slices"
+	"sync/atomic"
+
+	"github.com/spf13/cobra"
+)
+
+// app is what the commands share.
+type app struct {
+	stdin          io.Reader
+	stdout, stderr io.Writer
+	// log writes to stderr.
+	log *slog.Logger
+
+	logging    logFlags
+	connection connection
+	// started is set once the command line has been accepted.
+	started bool
+	closers []func()
+	// beforeForcedExit is called on a second signal.
+	beforeForcedExit atomic.Pointer[func()]
+}
+
+// atExit has fn called when the command has returned, the latest first.
+func (a *app) atExit(fn func()) { a.closers = append(a.closers, fn) }
+
+func (a *app) close() {
+	for _, fn := range slices.Backward(a.closers) {
+		fn()
+	}
+}
+
+func newRootCommand(a *app) *cobra.Command {
+	root := &cobra.Command{
+		Use:   "bullgo-worker",
+		Short: "Run, inspect and repair BullMQ queues",
+		Long: `Run, inspect and repair BullMQ queues.
+
+Every flag has a variable: --lock-duration is BULLGO_LOCK_DURATION. A flag wins
+over its variable. The exit code is 0 for success, 1 for a failure and 2 for a
+fault of the command line.`,
+		Example: `  bullgo-worker demo
+  bullgo-worker run --redis localhost:6379 --queue mail -- ./send-mail`,
+		Version:       currentVersion(),
+		SilenceErrors: true,
+		SilenceUsage:  true,
+		PersistentPreRunE: func(cmd *cobra.Command, _ []string) error {
+			if cmd.Name() == cobra.ShellCompRequestCmd {
+				return nil
+			}
+			if err := applyVariables(cmd.Flags()); err != nil {
+				return err
+			}
+			// Cobra checks these later, when their errors could not be told from the command's own.
+			if err := cmd.ValidateRequiredFlags(); err != nil {
+				return err
+			}
+			if err := cmd.ValidateFlagGroups(); err != nil {
+				return err
+			}
+			a.startLog()
+			a.started = true
+			return nil
+		},
+	}
+	root.SetVersionTemplate("bullgo-worker {{.Version}}\n")
+	a.logging.register(root)
+	root.AddCommand(
+		newVersionCommand(a),
+	)
+	return root
+}

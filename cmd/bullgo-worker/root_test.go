@@ -1,0 +1,18 @@
+package main
+
+import "testing"
+
+func TestVersion(t *testing.T) {
+	t.Parallel()
+	c := offlineCLI(t)
+	wantText(t, c.ok("version"), "bullgo-worker ", "go1.")
+	wantText(t, c.ok("--version"), "bullgo-worker ")
+	wantText(t, c.withEnv("BULLGO_JSON=1").ok("version"), `"version":`)
+}
+
+func TestMisplacedAddressKeepsItsPassword(t *testing.T) {
+	t.Parallel()
+	out := offlineCLI(t).exits(exitUsage, "redis://app:hunter2@db").Output()
+	wantText(t, out, "unknown command", "redis://***@db")
+	wantNoText(t, out, "hunter2")
+}
