@@ -16,7 +16,8 @@ const maxAddBatch = 256
 
 var addScript = lua.Load("add")
 
-// UnknownAddError means that a job may or may not have been added. It wraps [ErrOutcomeUnknown].
+// UnknownAddError means that a job may or may not have been added or, with [Confirm], may not last.
+// It wraps [ErrOutcomeUnknown].
 type UnknownAddError struct {
 	call     *addCall
 	position int
@@ -106,6 +107,7 @@ func (c *addCall) send(ctx context.Context) error {
 		if err != nil {
 			return err
 		}
+		c.call.Confirm = q.cfg.Confirm.forCall()
 	}
 	err = c.call.Run(ctx, q.cfg.RetryTimeout, &c.reply)
 	if redis.IsOOMError(err) {

@@ -23,6 +23,8 @@ type QueueConfig struct {
 	// RetryTimeout is how long a call keeps trying while Redis is unreachable, loading or failing over.
 	// The default is 5 s. A call is always tried three times, unless its context ends.
 	RetryTimeout time.Duration
+	// Confirm makes adds wait for replicas or the disk.
+	Confirm Confirm
 	// Limits bounds what the queue and its workers accept.
 	Limits Limits
 	// TraceContext, if set, supplies [Telemetry.Metadata] for each added job that has none. See package bullotel.
@@ -76,6 +78,7 @@ func NewQueue(rdb redis.UniversalClient, name string, cfg QueueConfig) (*Queue, 
 	if err := errors.Join(
 		notNegative("MaxEvents", cfg.MaxEvents),
 		notNegative("RetryTimeout", cfg.RetryTimeout),
+		cfg.Confirm.check(client),
 		notNegative("Limits.DataBytes", cfg.Limits.DataBytes),
 		notNegative("Limits.ResultBytes", cfg.Limits.ResultBytes),
 		notNegative("Limits.ErrorBytes", cfg.Limits.ErrorBytes),

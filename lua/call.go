@@ -2,6 +2,7 @@ package lua
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -28,6 +29,10 @@ const (
 
 // Call is one run of a script, however often it is sent. It is not safe for concurrent use.
 type Call struct {
+	// Confirm is set before the first send. A call that ran but was not confirmed is as much in doubt as one whose
+	// reply was lost, and is settled in the same way.
+	Confirm Confirm
+
 	// Sent is when the request that was answered left, by the local clock.
 	Sent time.Time
 	// Micros is Redis's time at that answer.
@@ -43,6 +48,8 @@ type Call struct {
 	caller *caller
 	// unsureSince is when the first request left whose fate is not known.
 	unsureSince time.Time
+	// shortfall is what the confirmation of the latest reply lacked.
+	shortfall error
 }
 
 // Prepare encodes a call. It declares the queue's meta hash and a key that never exists, unless keys are given.
@@ -123,7 +130,7 @@ func (c *Call) request(ctx context.Context, reply any) error {
 	}
 	if err == nil {
 		c.Sent = sent
-		err = c.decode(packed, reply)
+		err = cmp.Or(c.decode(packed, reply), c.shortfall)
 	}
 	if err != nil {
 		if mayHaveRun(err) && !c.Unsure() {
@@ -152,7 +159,7 @@ func (c *Call) eval(ctx context.Context, command, script string) (string, error)
 
 	cmd := redis.NewCmd(ctx, args...)
 	cmd.SetFirstKeyPos(3)
-	if err := c.client.rdb.Process(ctx, unrepeated{cmd}); err != nil {
+	if err := c.process(ctx, cmd); err != nil {
 		return "", err
 	}
 	return cmd.Text()

@@ -17,6 +17,8 @@ type Client struct {
 	owned bool
 	keys  Keys
 	clock *clock
+	// confirms is the server that was last found able to confirm a call.
+	confirms atomic.Pointer[redis.Client]
 
 	mu   sync.Mutex
 	idle []*caller

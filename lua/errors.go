@@ -35,7 +35,8 @@ func fromServer(err error) bool {
 // passing reports whether trying again soon may help.
 func passing(err error) bool {
 	if !fromServer(err) {
-		return !errors.Is(err, redis.ErrClosed) && !errors.Is(err, ErrExpired) && !errors.Is(err, errBadReply)
+		return !errors.Is(err, redis.ErrClosed) && !errors.Is(err, ErrExpired) && !errors.Is(err, errBadReply) &&
+			!errors.Is(err, errUnconfirmed)
 	}
 	for _, state := range passingStates {
 		if strings.Contains(err.Error(), state) {
@@ -51,7 +52,7 @@ func mayHaveRun(err error) bool {
 		return false
 	}
 	return !fromServer(err) && !errors.Is(err, errUntimely) && !errors.Is(err, redis.ErrClosed) &&
-		!errors.Is(err, redis.ErrPoolTimeout) && !errors.Is(err, redis.ErrPoolExhausted)
+		!errors.Is(err, redis.ErrPoolTimeout) && !errors.Is(err, redis.ErrPoolExhausted) && !errors.Is(err, errNotSent)
 }
 
 // Pause waits before the next try, from 10 ms after the first failure up to a second. It is false if ctx ends first.

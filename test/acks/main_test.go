@@ -1,0 +1,26 @@
+// Package acks_test proves confirmed adds and event groups against real servers and processes.
+package acks_test
+
+import (
+	"testing"
+
+	"github.com/bullgo/runtime/internal/testenv"
+)
+
+func TestMain(m *testing.M) {
+	testenv.Main(m)
+}
+
+func equal[T comparable](t *testing.T, what string, got, want T) {
+	t.Helper()
+	if got != want {
+		t.Fatalf("%s: got %v, want %v", what, got, want)
+	}
+}
+
+func must(t *testing.T, err error) {
+	t.Helper()
+	if err != nil {
+		t.Fatal(err)
+	}
+}
