@@ -17,6 +17,8 @@ type Client struct {
 	owned bool
 	keys  Keys
 	clock *clock
+	// watch is set for Sentinel.
+	watch *primaryWatch
 	// confirms is the server that was last found able to confirm a call.
 	confirms atomic.Pointer[redis.Client]
 
@@ -31,11 +33,10 @@ func NewClient(rdb redis.UniversalClient, keys Keys) (*Client, error) {
 		return nil, fmt.Errorf("queue %q: the Redis client is nil", keys.queue)
 	case *redis.ClusterClient, *redis.Ring:
 		if keys.HashTag() == "" {
-			return nil, fmt.Errorf("queue %q has no hash tag, which Redis Cluster needs: use the prefix %q or the name %q, "+
-				"in Node too", keys.queue, "{"+keys.prefix+"}", "{"+keys.queue+"}")
+			return nil, keys.errNoHashTag()
 		}
 	}
-	return &Client{rdb: rdb, keys: keys, clock: newClock()}, nil
+	return &Client{rdb: rdb, keys: keys, clock: newClock(), watch: newPrimaryWatch(rdb)}, nil
 }
 
 // Keys returns the queue's key names.

@@ -15,10 +15,10 @@ const ioTimeout = 20 * time.Second
 // context deadlines, and which [Client.Close] interrupts. For a kind of go-redis client that cannot be copied, it
 // shares the borrowed connections.
 func (c *Client) Dedicated(size int) *Client {
-	own := &Client{rdb: c.rdb, keys: c.keys, clock: c.clock}
+	own := &Client{rdb: c.rdb, keys: c.keys, clock: c.clock, watch: c.watch}
 	switch rdb := c.rdb.(type) {
 	case *redis.Client:
-		own.rdb, own.owned = redis.NewClient(dedicatedOptions(rdb, size)), true
+		own.rdb, own.owned = c.connect(dedicatedOptions(rdb, size)), true
 	case *redis.ClusterClient:
 		opt := *rdb.Options()
 		opt.ClientName, opt.DisableIdentity = "", true
@@ -38,7 +38,7 @@ func (c *Client) Dedicated(size int) *Client {
 //
 // The connection carries name where the server allows that. Calls on it should have a deadline.
 func (c *Client) Blocking(ctx context.Context, name string) (*Client, error) {
-	own := &Client{rdb: c.rdb, keys: c.keys, clock: c.clock}
+	own := &Client{rdb: c.rdb, keys: c.keys, clock: c.clock, watch: c.watch}
 	node, err := c.primary(ctx)
 	if node == nil {
 		return own, err
@@ -58,7 +58,7 @@ func (c *Client) Blocking(ctx context.Context, name string) (*Client, error) {
 			return nil
 		}
 	}
-	own.rdb, own.owned = redis.NewClient(opt), true
+	own.rdb, own.owned = c.connect(opt), true
 	return own, nil
 }
 
@@ -94,14 +94,16 @@ func dedicatedOptions(from *redis.Client, size int) *redis.Options {
 	opt.PushNotificationProcessor, opt.PipelinePoolSize = nil, -1
 	opt.ClientSideCache, opt.ClientSideCacheConfig = nil, nil
 	opt.MaintNotificationsConfig = &maintnotifications.Config{Mode: maintnotifications.ModeDisabled}
-
-	// A copy hears nothing of a failover, so it finds the new primary by dialling again.
-	lifetime := time.Minute
-	if opt.Addr == "FailoverClient" {
-		lifetime = time.Second
-	}
-	if opt.ConnMaxLifetime <= 0 || opt.ConnMaxLifetime > lifetime {
-		opt.ConnMaxLifetime = lifetime
-	}
 	return &opt
+}
+
+func (c *Client) connect(opt *redis.Options) *redis.Client {
+	if c.watch != nil {
+		return c.watch.newClient(opt)
+	}
+	// A name may come to mean another server, which only a new connection finds out.
+	if opt.ConnMaxLifetime <= 0 || opt.ConnMaxLifetime > time.Minute {
+		opt.ConnMaxLifetime = time.Minute
+	}
+	return redis.NewClient(opt)
 }

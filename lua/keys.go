@@ -43,3 +43,8 @@ func (k Keys) HashTag() string {
 	}
 	return tag
 }
+
+func (k Keys) errNoHashTag() error {
+	return fmt.Errorf("queue %q has no hash tag, which Redis Cluster needs: use the prefix %q or the name %q, in Node too",
+		k.queue, "{"+k.prefix+"}", "{"+k.queue+"}")
+}
