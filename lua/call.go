@@ -139,6 +139,10 @@ func (c *Call) request(ctx context.Context, reply any) error {
 		if cluster, ok := c.client.rdb.(*redis.ClusterClient); ok {
 			cluster.ReloadState(ctx)
 		}
+		// A Cluster behind a single address is used through a plain client, so NewClient could not tell.
+		if redis.HasErrorPrefix(err, "CROSSSLOT") && c.client.keys.HashTag() == "" {
+			return fmt.Errorf("%w: %w", c.client.keys.errNoHashTag(), err)
+		}
 	}
 	return err
 }
