@@ -53,11 +53,13 @@ type retentionDebt struct {
 	Count int
 }
 
-// queueState is what a claim left behind. Besides these, it can be "empty" or "full".
+// queueState is what a claim left behind.
 type queueState string
 
 const (
 	queueMore    queueState = "more"
+	queueEmpty   queueState = "empty"
+	queueFull    queueState = "full"
 	queuePaused  queueState = "paused"
 	queueLimited queueState = "limited"
 )

@@ -102,6 +102,10 @@ func (w *Worker) Health() Health {
 		h.Ready, h.Reason = true, "the queue is paused"
 	case s.queueState == queueLimited:
 		h.Ready, h.Reason = true, "the queue is rate limited"
+	case s.queueState == queueFull:
+		h.Ready, h.Reason = true, "the queue is at its global concurrency limit"
+	case s.queueState == queueEmpty:
+		h.Ready, h.Reason = true, "the queue has no job ready"
 	default:
 		h.Ready = true
 	}

@@ -101,6 +101,17 @@ type Worker struct {
 // Start runs a worker until the test ends. Its log, at debug level unless cfg has a Logger, is shown if the test fails.
 func Start(t testing.TB, q *bullgo.Queue, h bullgo.Handler, cfg bullgo.WorkerConfig) *Worker {
 	t.Helper()
+	return start(t, q, h, cfg, false)
+}
+
+// StartPaused is like [Start], but the worker claims nothing before its Resume.
+func StartPaused(t testing.TB, q *bullgo.Queue, h bullgo.Handler, cfg bullgo.WorkerConfig) *Worker {
+	t.Helper()
+	return start(t, q, h, cfg, true)
+}
+
+func start(t testing.TB, q *bullgo.Queue, h bullgo.Handler, cfg bullgo.WorkerConfig, paused bool) *Worker {
+	t.Helper()
 	w := &Worker{}
 	if cfg.Logger == nil {
 		cfg.Logger = slog.New(slog.NewTextHandler(w, &slog.HandlerOptions{Level: slog.LevelDebug}))
@@ -115,6 +126,9 @@ func Start(t testing.TB, q *bullgo.Queue, h bullgo.Handler, cfg bullgo.WorkerCon
 	var err error
 	if w.Worker, err = bullgo.NewWorker(q, h, cfg); err != nil {
 		t.Fatal(err)
+	}
+	if paused {
+		w.Pause()
 	}
 	ctx, cancel := context.WithCancel(context.Background())
 	done := make(chan error, 1)
