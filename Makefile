@@ -17,11 +17,11 @@ demo: ## Run a few jobs on an embedded server; needs only Go
 	go run ./cmd/bullgo-worker demo
 
 test: ## Run the tests with -race against real servers (PKG=./lock TESTARGS='-run X')
-	@$(NEED) cc redis node postgres promtool
+	@$(NEED) cc redis node postgres promtool faketime
 	$(GOTEST) $(PKG) $(TESTARGS)
 
 test-servers: ## Run them on Redis 6.2, 7 and 8 and Valkey (or SERVERS='path path')
-	@$(NEED) cc node postgres promtool
+	@$(NEED) cc node postgres promtool faketime
 	scripts/each-server.sh env $(GOTEST) $(PKG) $(TESTARGS)
 
 lint: ## Lint the Go, Lua, JavaScript and shell, tests too

@@ -99,6 +99,11 @@ need_chromium() {
   have chromium chromium-browser google-chrome || install_package chromium chromium
 }
 
+# One test moves a server's clock, on Linux only.
+need_faketime() {
+  ! have apt-get || compgen -G '/usr/lib/*/faketime/libfaketime.so.1' >/dev/null || install_package libfaketime libfaketime
+}
+
 need_luacheck() { have luacheck || install_package lua-check luacheck; }
 
 need_shellcheck() { have shellcheck || install_package shellcheck shellcheck; }

@@ -1,0 +1,137 @@
+package faults_test
+
+import (
+	"context"
+	"os/exec"
+	"path/filepath"
+	"regexp"
+	"runtime"
+	"strconv"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/redis/go-redis/v9"
+
+	"github.com/bullgo/runtime/bullgo"
+	"github.com/bullgo/runtime/internal/testenv"
+	"github.com/bullgo/runtime/internal/workertest"
+)
+
+func startBusyWorker(t *testing.T, r *rig) *testenv.Process {
+	t.Helper()
+	return testenv.Start(t, exec.Command(testenv.Build(t, "./test/faults/testdata/worker"), r.server.Addr, r.sound.Prefix()))
+}
+
+func TestHandlersThatHogEveryCPULoseNoLock(t *testing.T) {
+	t.Parallel()
+	r := newRig(t)
+	workertest.AddMany(t, r.sound, 8, nil)
+	worker := startBusyWorker(t, r)
+	r.awaitCompleted(t, 8)
+	r.wantEvents(t, map[string]int{"active": 8, "stalled": 0})
+	if strings.Contains(worker.Output(), "lock lost") {
+		t.Error("a lock was lost")
+	}
+}
+
+func TestKilledWorkersJobIsRecovered(t *testing.T) {
+	t.Parallel()
+	r := newRig(t)
+	workertest.Add(t, r.sound, "job", nil, nil)
+	victim := startBusyWorker(t, r)
+	victim.WaitLine(t, "started 1")
+	victim.Kill()
+
+	w := workertest.Start(t, r.sound, workertest.Succeed, eager)
+	if job := w.Await(t, 1)[0].Job; job.Stalls != 1 || job.AttemptsMade != 0 || job.AttemptsStarted != 2 {
+		t.Errorf("%d stalls, %d attempts made, %d started", job.Stalls, job.AttemptsMade, job.AttemptsStarted)
+	}
+	r.wantEvents(t, map[string]int{"completed": 1, "stalled": 1})
+}
+
+func TestHandlersThatHogThePoolLoseNoLock(t *testing.T) {
+	t.Parallel()
+	r := newRig(t)
+	r.client = redis.NewClient(&redis.Options{Addr: r.proxy.Addr, PoolSize: 2, MaxActiveConns: 2})
+	workertest.AddMany(t, r.sound, 2, nil)
+	w := workertest.Start(t, workertest.Queue(t, r.client, r.sound.Prefix(), "q"),
+		bullgo.HandlerFunc(func(ctx context.Context, job *bullgo.Job) (bullgo.Receipt, error) {
+			r.client.BLPop(ctx, 6*time.Second, r.key("nothing"))
+			return job.Commit(ctx, nil, func() error { return nil })
+		}), bullgo.WorkerConfig{Concurrency: 2, LockDuration: 3 * time.Second, StalledInterval: 200 * time.Millisecond})
+	r.wantUnharmed(t, w, 2)
+}
+
+// The worker's clock cannot be moved, so libfaketime moves the server's.
+func TestClockFiveMinutesOff(t *testing.T) {
+	if runtime.GOOS != "linux" {
+		t.Skip("needs LD_PRELOAD")
+	}
+	found, _ := filepath.Glob("/usr/lib/*/faketime/libfaketime.so.1")
+	if len(found) == 0 {
+		testenv.Missing(t, "libfaketime")
+	}
+	for _, skew := range []time.Duration{5 * time.Minute, -5 * time.Minute} {
+		t.Run(skew.String(), func(t *testing.T) {
+			// With libc's malloc ahead of jemalloc's, which reads the clock while libfaketime is still starting.
+			t.Setenv("LD_PRELOAD", found[0]+" libc.so.6")
+			t.Setenv("FAKETIME", strings.Replace("+"+strconv.Itoa(int(skew.Seconds())), "+-", "-", 1))
+			t.Setenv("FAKETIME_DONT_FAKE_MONOTONIC", "1")
+			r := rigOn(t, testenv.StartRedis(t))
+			if off := time.Until(r.rdb.Time(t.Context()).Val()); (off - skew).Abs() > time.Minute {
+				t.Fatalf("the server's clock is %v off", off)
+			}
+
+			workertest.Add(t, r.faulty, "soon", nil, &bullgo.JobOptions{Delay: 200 * time.Millisecond})
+			workertest.Add(t, r.faulty, "in four minutes", nil, &bullgo.JobOptions{Delay: 4 * time.Minute})
+			w := workertest.Start(t, r.faulty, workertest.Succeed, eager)
+			job := w.Await(t, 1)[0].Job
+			if waited := job.ProcessedOn.Sub(job.Timestamp); job.Name != "soon" || waited < 200*time.Millisecond {
+				t.Errorf("job %q ran after %v", job.Name, waited)
+			}
+			r.wantUnharmed(t, w, 1)
+			busyStory(t, rigOn(t, r.server), bullgo.WorkerConfig{})
+		})
+	}
+}
+
+var totalCommands = regexp.MustCompile(`total_commands_processed:(\d+)`)
+
+// Commands inside scripts count too.
+func TestIdleWorkerIsCheap(t *testing.T) {
+	t.Parallel()
+	for name, prepare := range map[string]func(*testing.T, *rig){
+		"empty": func(*testing.T, *rig) {},
+		"paused": func(t *testing.T, r *rig) {
+			r.rdb.HSet(t.Context(), r.key("meta"), "paused", 1)
+			workertest.AddMany(t, r.sound, 5, nil)
+		},
+		"rate limited": func(t *testing.T, r *rig) {
+			r.rdb.Set(t.Context(), r.key("limiter"), 1<<53-1, time.Hour)
+			workertest.AddMany(t, r.sound, 5, nil)
+		},
+		"far future": func(t *testing.T, r *rig) { workertest.AddMany(t, r.sound, 5, &bullgo.JobOptions{Delay: time.Hour}) },
+	} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			r := rigOn(t, testenv.StartRedis(t))
+			prepare(t, r)
+			w := workertest.Start(t, r.sound, workertest.Succeed, bullgo.WorkerConfig{Concurrency: 1000})
+			testenv.Eventually(t, "the worker has started", func() bool {
+				return w.Health().Ready && r.rdb.Exists(t.Context(), r.key("stalled-check")).Val() == 1
+			})
+			commands := func() float64 {
+				n, _ := strconv.ParseFloat(totalCommands.FindStringSubmatch(r.rdb.Info(t.Context(), "stats").Val())[1], 64)
+				return n
+			}
+			time.Sleep(2 * time.Second) // Past the start, and between two polls.
+			before, began := commands(), time.Now()
+			time.Sleep(10 * time.Second)
+			rate := (commands() - before - 1) / time.Since(began).Seconds()
+			if t.Logf("%.1f commands a second", rate); rate >= 5 {
+				t.Fail()
+			}
+		})
+	}
+}
