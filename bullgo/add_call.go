@@ -5,8 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
-
-	"github.com/redis/go-redis/v9"
+	"strings"
 
 	"github.com/bullgo/runtime/lua"
 )
@@ -110,7 +109,8 @@ func (c *addCall) send(ctx context.Context) error {
 		c.call.Confirm = q.cfg.Confirm.forCall()
 	}
 	err = c.call.Run(ctx, q.cfg.RetryTimeout, &c.reply)
-	if redis.IsOOMError(err) {
+	// Redis 6.2 wraps the refusal in a script error.
+	if err != nil && strings.Contains(err.Error(), "OOM command not allowed") {
 		return fmt.Errorf("there is no room for new jobs, as Redis has reached its maxmemory: %w", err)
 	}
 	return err
