@@ -5,10 +5,10 @@ max_line_length = 120
 -- A file sees the top-level locals of include/call.lua and of whatever it includes, as it does once assembled.
 local function collect(path, names, own)
   for line in io.lines(path) do
-    local include = line:match("^%-%-#include (%S+)")
+    local include = line:match("^%s*%-%-#include (%S+)")
     if include then collect("lua/include/" .. include .. ".lua", names) end
-    local declared = not own and (line:match("^local function ([%w_]+)") or line:match("^local ([%w_, ]+) ="))
-    for name in (declared or ""):gmatch("[%w_]+") do names[name] = { other_fields = true } end
+    local declared = not own and (line:match("^local function ([%w_]+)") or line:match("^local ([%w_, ]+)"))
+    for name in (declared or ""):gmatch("[%w_]+") do names[name] = { other_fields = true, read_only = false } end
   end
   return names
 end

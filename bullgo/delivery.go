@@ -12,7 +12,7 @@ import (
 	"github.com/bullgo/runtime/lua"
 )
 
-// delivery is one claim of one job, from its handler's start to Redis's answer. It has a goroutine of its own.
+// delivery is one claim of one job, from its handler's start to Redis's answer. One goroutine sees it through.
 type delivery struct {
 	worker *Worker
 	job    *Job
@@ -21,10 +21,15 @@ type delivery struct {
 	token     string
 	fence     int64
 	claimedAt time.Time
+	// hashLength lets the script skip a read at the end; see plainHashLength.
+	hashLength int
 
 	lease  *lock.Lease
 	ctx    context.Context
 	cancel context.CancelCauseFunc
+
+	// successor is set by the lane that answers the delivery's last outcome.
+	successor *delivery
 
 	// Only the delivery's own goroutine writes these.
 	handlerRan  bool
@@ -61,15 +66,28 @@ func (w *Worker) newDelivery(id string, fields []string, token string, call *lua
 	}
 	d := &delivery{worker: w, job: job, damage: damage, token: token, fence: call.Micros, claimedAt: call.Sent}
 	d.ctx, d.cancel = context.WithCancelCause(w.jobsCtx)
+	d.hashLength = plainHashLength(fields, w.cfg.Name != "")
 	job.delivery = d
 	d.lease = lock.New(id, token, w.cfg.LockDuration, call.Sent, d)
 	return d
 }
 
+// serve runs a delivery, and then each that is handed to its goroutine.
+func serve(d *delivery) {
+	defer func() {
+		if d != nil && d.successor != nil { // After a runtime.Goexit.
+			go serve(d.successor)
+		}
+	}()
+	for d != nil {
+		d.run()
+		ended := d
+		d, ended.successor = d.successor, nil
+	}
+}
+
 func (d *delivery) run() {
 	w := d.worker
-	w.keeper.Add(d.lease)
-
 	var report Report
 	defer func() {
 		if report.Outcome == "" {

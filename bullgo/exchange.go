@@ -5,6 +5,7 @@ import (
 	"crypto/rand"
 	"errors"
 	"fmt"
+	"runtime"
 	"slices"
 	"strconv"
 	"time"
@@ -68,7 +69,7 @@ const (
 func (w *Worker) runLane(ctx context.Context, lane int) {
 	tokenPrefix := "bullgo:" + rand.Text()[:16] + ":"
 	for serial := int64(1); ; serial++ {
-		b, ok := w.slots.nextBatch()
+		b, ok := w.slots.nextBatch(serial > 1)
 		if !ok {
 			return
 		}
@@ -160,14 +161,21 @@ func (w *Worker) dispatch(b batch, token string, call *lua.Call, reply *exchange
 		comeBack = time.UnixMilli(reply.ComeBackAt).Sub(w.client.Now())
 	}
 
-	start := w.slots.finishBatch(b, reply, claimed, kept, comeBack)
+	if !w.slots.finishBatch(b, reply, claimed, kept, comeBack) {
+		claimed = nil
+	}
+	for _, d := range claimed {
+		w.keeper.Add(d.lease)
+	}
 	for i, st := range b.settlements {
+		// A goroutine that is done takes on a new job, and spares it a fresh stack that would have to grow.
+		if len(claimed) > 0 && verdicts[i] == verdictDone && st.Move != moveUnclaim {
+			st.delivery.successor, claimed = claimed[0], claimed[1:]
+		}
 		st.answer <- verdicts[i]
 	}
-	if start {
-		for _, d := range claimed {
-			go d.run()
-		}
+	for _, d := range claimed {
+		go serve(d)
 	}
 	for _, n := range reply.Notices {
 		switch n.Kind {
@@ -180,4 +188,6 @@ func (w *Worker) dispatch(b batch, token string, call *lua.Call, reply *exchange
 			w.hooks.Error(fmt.Errorf("job %q: could not %s", n.JobID, n.Detail))
 		}
 	}
+	// Quick handlers get their turn before the next batch is cut, so that they stay together.
+	runtime.Gosched()
 }

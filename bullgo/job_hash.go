@@ -126,3 +126,20 @@ func (j *Job) setInformation(name, value string) {
 		}
 	}
 }
+
+// plainHashLength is the number of fields that a hash has after its claim, or 0 if the job's end involves others.
+func plainHashLength(fields []string, namedWorker bool) int {
+	length := 2 // processedOn and ats
+	if namedWorker {
+		length++
+	}
+	for i := 0; i < len(fields); i += 2 {
+		switch name := fields[i]; {
+		case name == "parentKey" || name == "deid" || name == "defa":
+			return 0
+		case name != "processedOn" && name != "ats" && (name != "pb" || !namedWorker):
+			length++
+		}
+	}
+	return length
+}

@@ -58,6 +58,7 @@ type settlement struct {
 	Value        string
 	AttemptsMade string
 	Rule         int
+	HashLength   int
 	Detail       *settlementDetail
 
 	delivery  *delivery
@@ -87,6 +88,7 @@ func (d *delivery) newSettlement(m move) *settlement {
 func (d *delivery) complete(m move, receipt Receipt) *settlement {
 	st := d.newSettlement(m)
 	st.Value, st.committed, st.report.Duplicate = receipt.result, receipt.issued, receipt.replayed
+	st.HashLength = d.hashLength
 	st.retention = cmp.Or(d.job.Options.RemoveOnComplete, d.worker.cfg.RemoveOnComplete)
 	return st
 }

@@ -9,6 +9,7 @@ const (
 	// maxBatch and maxBatchBytes bound each half of an exchange, so that it holds Redis for a few milliseconds.
 	maxBatch      = 128
 	maxBatchBytes = 1 << 20
+	minSplit      = 8
 	// pollInterval is the longest that an idle worker trusts the marker to wake it.
 	pollInterval = 5 * time.Second
 )
@@ -22,10 +23,12 @@ type slots struct {
 
 	concurrency int
 	// taken counts the slots of claimed jobs whose outcome is not yet on its way, and those that claims in flight may fill.
-	taken      int
-	inFlight   int
-	deliveries map[*delivery]struct{}
-	pending    []*settlement
+	taken    int
+	inFlight int
+	// dispatching counts the lanes that are starting jobs, and will look for work right after.
+	dispatching int
+	deliveries  map[*delivery]struct{}
+	pending     []*settlement
 	// backlog is retention work that the last exchange had no time for.
 	backlog []retentionDebt
 
@@ -66,10 +69,22 @@ func (s *slots) hasWork() bool {
 		(s.claiming() && (len(s.backlog) > 0 || (s.queueState == queueMore && s.taken < s.concurrency)))
 }
 
+// batchLimit splits the slots between the lanes, so that Redis works on one share while the handlers work on the other.
+// With few slots, the second call would cost more than the overlap gains.
+func (s *slots) batchLimit() int {
+	if s.concurrency < minSplit {
+		return s.concurrency
+	}
+	return min((s.concurrency+lanes-1)/lanes, maxBatch)
+}
+
 // nextBatch blocks until there is something to exchange. It is false once the worker has stopped.
-func (s *slots) nextBatch() (batch, bool) {
+func (s *slots) nextBatch(dispatched bool) (batch, bool) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
+	if dispatched {
+		s.dispatching--
+	}
 	for !s.closed && !s.hasWork() {
 		s.work.Wait()
 	}
@@ -78,7 +93,8 @@ func (s *slots) nextBatch() (batch, bool) {
 	}
 
 	n, size := 0, 0
-	for ; n < min(len(s.pending), maxBatch) && size < maxBatchBytes; n++ {
+	limit := s.batchLimit()
+	for ; n < min(len(s.pending), limit) && size < maxBatchBytes; n++ {
 		size += s.pending[n].size()
 	}
 	b := batch{settlements: s.pending[:n:n], backlog: s.backlog, wakes: s.wakes}
@@ -88,7 +104,7 @@ func (s *slots) nextBatch() (batch, bool) {
 	// The script settles first and claims second, so the slots that it frees can be filled in the same call.
 	s.taken -= n
 	if s.claiming() {
-		b.want = max(min(s.concurrency-s.taken, maxBatch), 0)
+		b.want = max(min(s.concurrency-s.taken, limit), 0)
 	}
 	s.taken += b.want
 	s.inFlight++
@@ -105,6 +121,7 @@ func (s *slots) finishBatch(b batch, reply *exchangeReply, claimed []*delivery, 
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.inFlight--
+	s.dispatching++
 	s.taken += len(claimed) + kept - b.want
 	s.backlog = append(s.backlog, reply.Backlog...)
 
@@ -145,7 +162,9 @@ func (s *slots) submit(st *settlement) bool {
 		return false
 	}
 	s.pending = append(s.pending, st)
-	s.work.Signal()
+	if s.dispatching == 0 {
+		s.work.Signal()
+	}
 	s.quiet.Broadcast()
 	return true
 }

@@ -39,8 +39,8 @@ func assemble(out *strings.Builder, path string, seen map[string]bool) {
 		panic(fmt.Sprintf("lua: %v", err))
 	}
 	for line := range strings.Lines(string(source)) {
-		if name, ok := strings.CutPrefix(line, "--#include "); ok {
-			assemble(out, "include/"+strings.TrimSpace(name)+".lua", seen)
+		if name, ok := strings.CutPrefix(strings.TrimSpace(line), "--#include "); ok {
+			assemble(out, "include/"+name+".lua", seen)
 		} else {
 			out.WriteString(line)
 		}

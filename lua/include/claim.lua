@@ -1,7 +1,8 @@
 -- Claiming a batch of ready jobs.
 -- worker is {name, lock duration as text, limiter max, limiter duration, metrics points, data limit, ...}.
+--#include rare
 --#include notices
---#include queue
+--#include meta
 
 local MAX_CLAIM_BYTES = 1048576
 local MANUAL_LIMIT = 9007199254740991
@@ -49,7 +50,7 @@ end
 
 -- popReady takes up to n ids in running order, with the scores of those that come from `prioritized`.
 local function popReady(q, n)
-  local ids = call('RPOP', q.base .. 'wait', n) or {}
+  local ids = call('RPOP', q.base .. 'wait', n == 1 and '1' or n) or {}
   local scores = {}
   if #ids < n then
     local ranked = call('ZPOPMIN', q.base .. 'prioritized', n - #ids)
@@ -62,20 +63,6 @@ local function popReady(q, n)
   return ids, scores
 end
 
-local function unpop(q, ids, scores, from)
-  local plain, ranked = {}, {}
-  for i = #ids, from, -1 do
-    if scores[i] then
-      ranked[#ranked + 1] = scores[i]
-      ranked[#ranked + 1] = ids[i]
-    else
-      plain[#plain + 1] = ids[i]
-    end
-  end
-  callWith('RPUSH', q.base .. 'wait', plain)
-  callWith('ZADD', q.base .. 'prioritized', ranked)
-end
-
 -- take claims up to n jobs. It returns their ids, their fields as they were before the claim, how many of them count
 -- against a rate limit, and whether more may be ready.
 local function take(q, n, token, worker)
@@ -85,7 +72,7 @@ local function take(q, n, token, worker)
   for i = 1, #popped do
     local id = popped[i]
     if bytes >= MAX_CLAIM_BYTES then
-      unpop(q, popped, scores, i)
+      rare().unpop(q, popped, scores, i)
       more = true
       break
     end
@@ -137,19 +124,4 @@ local function claim(q, want, token, worker)
   -- One marker wakes one worker, so each claimer that may have left work behind passes it on.
   q.wake = more
   return ids, hashes, more and 'more' or 'empty'
-end
-
--- reclaim answers a repeated claim with the jobs whose locks it still holds, and renews those.
-local function reclaim(q, claimed, token, worker)
-  local ids, hashes = {}, {}
-  for _, id in ipairs(claimed) do
-    local lock = q.base .. id .. ':lock'
-    local fields = redis.pcall('GET', lock) == token and readJob(q, id, worker)
-    if fields then
-      call('PEXPIRE', lock, worker[2])
-      ids[#ids + 1] = id
-      hashes[#ids] = fields
-    end
-  end
-  return ids, hashes
 end

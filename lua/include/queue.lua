@@ -1,39 +1,8 @@
--- A queue as one script call sees it: its settings, read once, and the jobs on their way into it.
+-- Jobs on their way into a queue.
 -- Arrivals are buffered so that a batch costs one push. A script that places jobs must end with flush().
+--#include meta
 
 local PRIORITY_STEP = 4294967296
-local DELAY_STEP = 4096
-
-local queueByBase, opened = {}, {}
-
-local function queueAt(at)
-  local q = queueByBase[at]
-  if q then return q end
-  local meta = call('HMGET', at .. 'meta', 'paused', 'concurrency', 'max', 'duration', 'opts.maxLenEvents')
-  q = {
-    base = at,
-    events = at .. 'events',
-    paused = meta[1] and true or false,
-    concurrency = number(meta[2]),
-    max = number(meta[3]),
-    duration = number(meta[4]),
-    maxEvents = number(meta[5]),
-  }
-  queueByBase[at] = q
-  opened[#opened + 1] = q
-  return q
-end
-
-local function trimEvents(q)
-  call('XTRIM', q.events, 'MAXLEN', '~', q.maxEvents and text(math.max(q.maxEvents, 0)) or '10000')
-end
-
--- ensureMeta makes the queue visible to dashboards, which find queues by their meta hash.
-local function ensureMeta(q)
-  if q.maxEvents then return end
-  q.maxEvents = 10000
-  call('HSET', q.base .. 'meta', 'opts.maxLenEvents', '10000')
-end
 
 -- keepsPausedList tells whether the queue's producers are BullMQ 5, which keeps a paused queue's jobs in `paused`.
 local function keepsPausedList(q)
@@ -96,10 +65,6 @@ local function makeDelayed(q, id, due)
   q.rescheduled = true
 end
 
-local function firstDelayedScore(q)
-  return number(call('ZRANGE', q.base .. 'delayed', '0', '0', 'WITHSCORES')[2])
-end
-
 -- placeArrivals writes the buffered jobs. Call it before reading `wait` or `prioritized`.
 local function placeArrivals(q)
   local behind, ranked = q.behind, q.ranked
@@ -116,19 +81,13 @@ local function placeArrivals(q)
   end
 end
 
--- freeSlots is how many more jobs the global concurrency limit admits, or nil without one.
-local function freeSlots(q)
-  return q.concurrency and floor(q.concurrency) - call('LLEN', q.base .. 'active')
-end
-
 -- flush places the arrivals of every queue touched, and wakes their workers.
 local function flush()
   for _, q in ipairs(opened) do
     placeArrivals(q)
-    if q.wake and not q.paused and (freeSlots(q) or 1) > 0 then call('ZADD', q.base .. 'marker', '0', '0') end
+    wakeWorker(q)
     local score = q.rescheduled and firstDelayedScore(q)
     if score then call('ZADD', q.base .. 'marker', score / DELAY_STEP, '1') end
-    q.wake = false
     q.rescheduled = false
   end
 end

@@ -1,15 +1,9 @@
 -- The part that every exit from `active` shares: check ownership, then give up the lock and the place in the list.
--- An outcome starts {move, id, token}.
+-- finish.lua describes an outcome.
+--#include rare
 --#include active
 
--- childGate says what a job's children allow: nil to go on, 'park' while some are pending, or a refusal.
-local function childGate(jobKey, move)
-  local pending = call('EXISTS', jobKey .. ':dependencies') == 1
-  -- Work that is known to be committed completes even if a child has failed.
-  local doomed = move ~= 'recover' and call('EXISTS', jobKey .. ':unsuccessful') == 1
-  if move == 'await' then return doomed and 'failed-child' or pending and 'park' or 'no-children' end
-  return pending and 'park' or doomed and 'failed-child' or nil
-end
+local UNCHANGED = {'1'}
 
 -- release returns, by position, the stored {ats, parentKey, deid, defa} of each job that it released, and the answer
 -- for each job that is not simply moved. It also counts the refused jobs that keep their locks.
@@ -32,11 +26,13 @@ local function release(q, outcomes, recent)
     if owners[i] ~= outcome[3] then
       verdict = owners[i] and 'not-owner' or 'no-lock'
     else
-      local fields = redis.pcall('HMGET', jobKeys[i], 'ats', 'parentKey', 'deid', 'defa')
+      -- A running job's hash only grows, so its length shows whether it has gained a parent or a deferred failure.
+      local fields = outcome[7] > 0 and redis.pcall('HLEN', jobKeys[i]) == outcome[7] and UNCHANGED
+        or redis.pcall('HMGET', jobKeys[i], 'ats', 'parentKey', 'deid', 'defa')
       if not fields[1] and (fields.err or call('EXISTS', jobKeys[i]) == 0) then
         verdict = 'no-job'
       elseif move == 'await' or (anyChildren and (move == 'complete' or move == 'recover')) then
-        verdict = childGate(jobKeys[i], move)
+        verdict = rare().childGate(jobKeys[i], move)
       end
       if verdict == 'failed-child' or verdict == 'no-children' then
         kept = kept + 1

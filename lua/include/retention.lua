@@ -1,12 +1,11 @@
--- Entering `completed` or `failed`, and leaving it by a retention rule.
--- A rule is {count, age in ms, limit}, with -1 for a bound that is not set.
+-- Leaving `completed` or `failed` by a retention rule.
+--#include retain
 --#include notices
 --#include parent
 --#include delete
 
--- Deletions left to this call. What a count rule still wants gone after that is reported, and asked for again.
+-- Deletions left to this call.
 local evictionsLeft = 1000
-local backlog = {}
 
 local function detach(jobKey)
   local parent = parentOf(jobKey)
@@ -61,19 +60,11 @@ local function keepNewest(q, state, count, batch)
   if n < excess then backlog[#backlog + 1] = {state, count} end
 end
 
--- retain files jobs that finished together under one rule, or under none.
-local function retain(q, state, ids, rule)
-  if rule and rule[1] == 0 then return discard(q, state, ids) end
-  local members = {}
-  for i = 1, #ids do
-    members[2 * i - 1] = nowText
-    members[2 * i] = ids[i]
-  end
-  callWith('ZADD', q.base .. state, members)
-  if not rule then return end
-  local limit = rule[2] >= 0 and affordable(state, rule[3] * #ids) or 0
+-- enforce applies a rule to the whole set, to which batch has just been added.
+local function enforce(q, state, batch, rule)
+  local limit = rule[2] >= 0 and affordable(state, rule[3] * #batch) or 0
   if limit > 0 then
     evict(q, state, call('ZREVRANGEBYSCORE', q.base .. state, text(now - rule[2]), '-inf', 'LIMIT', '0', limit))
   end
-  if rule[1] > 0 then keepNewest(q, state, rule[1], ids) end
+  if rule[1] > 0 then keepNewest(q, state, rule[1], batch) end
 end

@@ -9,6 +9,21 @@
 --#include finish
 --#include claim
 
+local built
+function rare()
+  if built then return built end
+  --#include moves
+  --#include retention
+  --#include metrics
+  --#include unclaim
+  built = {
+    childGate = childGate, settleTies = settleTies, fail = fail, runAgain = runAgain, giveBack = giveBack, park = park,
+    discard = discard, enforce = enforce, keepNewest = keepNewest, countFinished = countFinished, unpop = unpop,
+    reclaim = reclaim, promoteDue = promoteDue, placeArrivals = placeArrivals, flush = flush,
+  }
+  return built
+end
+
 local worker, token, want = args[1], args[2], args[3]
 local outcomes, rules = args[4] or {}, args[5] or {}
 
@@ -28,17 +43,18 @@ local function exchange()
     want = want - kept
     q.wake = q.wake or q.concurrency ~= nil
   end
-  for _, owed in ipairs(args[7] or {}) do keepNewest(q, owed[1], owed[2], {}) end
+  for _, owed in ipairs(args[7] or {}) do rare().keepNewest(q, owed[1], owed[2], {}) end
 
   local ids, hashes, state, due = {}, {}, 'more', nil
   if want > 0 then
-    due = promoteDue(q)
-    placeArrivals(q)
+    local score = firstDelayedScore(q)
+    if score and score < (now + 1) * DELAY_STEP then score = rare().promoteDue(q, score) end
+    if built then built.placeArrivals(q) end
     local limitedUntil
     ids, hashes, state, limitedUntil = claim(q, want, token, worker)
-    due = limitedUntil or due
+    due = limitedUntil or (score and floor(score / DELAY_STEP))
   end
-  flush()
+  if built then built.flush() else wakeWorker(q) end
 
   local nothingLeft = want <= 0 or (state == 'empty' and not due)
   if ended > 0 and #ids == 0 and nothingLeft
@@ -49,7 +65,7 @@ local function exchange()
 end
 
 local function again(memo)
-  local ids, hashes = reclaim(queueAt(base), memo[2], token, worker)
+  local ids, hashes = rare().reclaim(queueAt(base), memo[2], token, worker)
   return {memo[1], ids, hashes, 'more', 0, memo[3], memo[4]}
 end
 

@@ -9,6 +9,8 @@ import (
 	"testing"
 	"time"
 
+	"github.com/redis/go-redis/v9"
+
 	"github.com/bullgo/runtime/bullgo"
 	"github.com/bullgo/runtime/internal/testenv"
 	"github.com/bullgo/runtime/internal/workertest"
@@ -36,6 +38,9 @@ func busyStory(t *testing.T, r *rig, cfg bullgo.WorkerConfig) {
 	}
 	cfg.Concurrency, cfg.MetricsDataPoints = 4, 10
 	w := workertest.Start(t, r.faulty, bullgo.HandlerFunc(func(ctx context.Context, job *bullgo.Job) (bullgo.Receipt, error) {
+		if job.Name == "child" {
+			return workertest.Succeed.Process(ctx, job)
+		}
 		switch job.AttemptsStarted {
 		case 1:
 			return bullgo.Receipt{}, errors.Join(job.Log(ctx, "once"), job.UpdateProgress(ctx, 50), errors.New("retry at once"))
@@ -56,12 +61,11 @@ func busyStory(t *testing.T, r *rig, cfg bullgo.WorkerConfig) {
 		return r.rdb.ZCard(t.Context(), r.key("waiting-children")).Val() == jobs
 	})
 	for _, child := range r.rdb.ZRange(t.Context(), r.key("delayed"), 0, -1).Val() {
-		if err := r.faulty.Remove(t.Context(), child, bullgo.RemoveOptions{}); err != nil {
-			t.Fatal(err)
-		}
+		r.rdb.ZAdd(t.Context(), r.key("delayed"), redis.Z{Member: child})
 	}
-	r.wantUnharmed(t, w, jobs)
-	r.wantEvents(t, map[string]int{"added": 2 * jobs, "active": 6 * jobs, "progress": jobs, "removed": jobs})
+	r.rdb.ZAdd(t.Context(), r.key("marker"), redis.Z{Member: "0"})
+	r.wantUnharmed(t, w, 2*jobs)
+	r.wantEvents(t, map[string]int{"added": 2 * jobs, "active": 7 * jobs, "progress": jobs})
 	for id := 1; id <= jobs; id++ {
 		key := r.key(fmt.Sprint(id))
 		got := fmt.Sprint(r.rdb.HMGet(t.Context(), key, "atm", "ats").Val(), r.rdb.LRange(t.Context(), key+":logs", 0, -1).Val())
@@ -69,7 +73,7 @@ func busyStory(t *testing.T, r *rig, cfg bullgo.WorkerConfig) {
 			t.Errorf("attempts made, started and logs of job %d: got %s, want %s", id, got, want)
 		}
 	}
-	if count := r.rdb.HGet(t.Context(), r.key("metrics:completed"), "count").Val(); count != fmt.Sprint(jobs) {
+	if count := r.rdb.HGet(t.Context(), r.key("metrics:completed"), "count").Val(); count != fmt.Sprint(2*jobs) {
 		t.Errorf("BullMQ's metrics count %s completions", count)
 	}
 }
@@ -87,7 +91,7 @@ func TestEveryReplyLostOnce(t *testing.T) {
 func TestEveryRequestAlsoArrivesLate(t *testing.T) {
 	t.Parallel()
 	r := newRig(t)
-	// Each call is held back, sent again by its caller, and then delivered once more: in turn right away, and at the end.
+	// A copy of each request arrives three calls later, and another at the end.
 	first := firstSends()
 	var mu sync.Mutex
 	var late [][]any

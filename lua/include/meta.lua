@@ -1,0 +1,49 @@
+-- A queue as one script call sees it, with its settings read once.
+
+local DELAY_STEP = 4096
+
+local queueByBase, opened = {}, {}
+
+local function queueAt(at)
+  local q = queueByBase[at]
+  if q then return q end
+  local meta = call('HMGET', at .. 'meta', 'paused', 'concurrency', 'max', 'duration', 'opts.maxLenEvents')
+  q = {
+    base = at,
+    events = at .. 'events',
+    paused = meta[1] and true or false,
+    concurrency = number(meta[2]),
+    max = number(meta[3]),
+    duration = number(meta[4]),
+    maxEvents = number(meta[5]),
+  }
+  queueByBase[at] = q
+  opened[#opened + 1] = q
+  return q
+end
+
+local function trimEvents(q)
+  call('XTRIM', q.events, 'MAXLEN', '~', q.maxEvents and text(math.max(q.maxEvents, 0)) or '10000')
+end
+
+-- ensureMeta makes the queue visible to dashboards, which find queues by their meta hash.
+local function ensureMeta(q)
+  if q.maxEvents then return end
+  q.maxEvents = 10000
+  call('HSET', q.base .. 'meta', 'opts.maxLenEvents', '10000')
+end
+
+local function firstDelayedScore(q)
+  return number(call('ZRANGE', q.base .. 'delayed', '0', '0', 'WITHSCORES')[2])
+end
+
+-- freeSlots is how many more jobs the global concurrency limit admits, or nil without one.
+local function freeSlots(q)
+  return q.concurrency and floor(q.concurrency) - call('LLEN', q.base .. 'active')
+end
+
+-- wakeWorker writes the marker if q.wake asks for it and a worker could act on it.
+local function wakeWorker(q)
+  if q.wake and not q.paused and (freeSlots(q) or 1) > 0 then call('ZADD', q.base .. 'marker', '0', '0') end
+  q.wake = false
+end
