@@ -9,7 +9,8 @@ const (
 	// maxBatch and maxBatchBytes bound each half of an exchange, so that it holds Redis for a few milliseconds.
 	maxBatch      = 128
 	maxBatchBytes = 1 << 20
-	minSplit      = 8
+	// minSplit is the least concurrency at which both lanes are kept busy.
+	minSplit = 8
 	// pollInterval is the longest that an idle worker trusts the marker to wake it.
 	pollInterval = 5 * time.Second
 )
@@ -35,8 +36,8 @@ type slots struct {
 	paused, draining, closed bool
 	// queueState is what the last claim found. Unless it is queueMore, the next claim waits for a reason.
 	queueState queueState
-	// wakes counts those reasons, so that one which comes during an empty claim is not forgotten.
-	wakes   uint64
+	// woken is such a reason. It is good for one claim, sent after it came.
+	woken   bool
 	alarm   *time.Timer
 	alarmAt time.Time
 	// idle tells the listener that the worker has run out of jobs.
@@ -48,7 +49,6 @@ type batch struct {
 	settlements []*settlement
 	want        int
 	backlog     []retentionDebt
-	wakes       uint64
 }
 
 func newSlots(concurrency int) *slots {
@@ -66,7 +66,7 @@ func (s *slots) claiming() bool { return !s.paused && !s.draining }
 
 func (s *slots) hasWork() bool {
 	return len(s.pending) > 0 ||
-		(s.claiming() && (len(s.backlog) > 0 || (s.queueState == queueMore && s.taken < s.concurrency)))
+		(s.claiming() && (len(s.backlog) > 0 || ((s.queueState == queueMore || s.woken) && s.taken < s.concurrency)))
 }
 
 // batchLimit splits the slots between the lanes, so that Redis works on one share while the handlers work on the other.
@@ -97,7 +97,7 @@ func (s *slots) nextBatch(dispatched bool) (batch, bool) {
 	for ; n < min(len(s.pending), limit) && size < maxBatchBytes; n++ {
 		size += s.pending[n].size()
 	}
-	b := batch{settlements: s.pending[:n:n], backlog: s.backlog, wakes: s.wakes}
+	b := batch{settlements: s.pending[:n:n], backlog: s.backlog}
 	if s.pending, s.backlog = s.pending[n:], nil; len(s.pending) == 0 {
 		s.pending = nil
 	}
@@ -107,6 +107,7 @@ func (s *slots) nextBatch(dispatched bool) (batch, bool) {
 		b.want = max(min(s.concurrency-s.taken, limit), 0)
 	}
 	s.taken += b.want
+	s.woken = s.woken && b.want == 0
 	s.inFlight++
 	if s.hasWork() {
 		s.work.Signal()
@@ -135,18 +136,16 @@ func (s *slots) finishBatch(b batch, reply *exchangeReply, claimed []*delivery, 
 		}
 	}
 	if b.want > 0 {
-		s.noteQueueState(reply.State, b.wakes, comeBack)
+		s.noteQueueState(reply.State, comeBack)
 	}
 	s.quiet.Broadcast()
 	return start
 }
 
-func (s *slots) noteQueueState(state queueState, wakesAtSend uint64, comeBack time.Duration) {
-	if state == queueMore || s.wakes != wakesAtSend {
-		s.queueState = queueMore
+func (s *slots) noteQueueState(state queueState, comeBack time.Duration) {
+	if s.queueState = state; state == queueMore {
 		return
 	}
-	s.queueState = state
 	s.setAlarm(comeBack)
 	select {
 	case s.idle <- struct{}{}:
@@ -192,8 +191,7 @@ func (s *slots) hasRoom() bool {
 
 func (s *slots) setAlarm(d time.Duration) {
 	if d <= 0 {
-		s.wakes++
-		s.queueState = queueMore
+		s.woken = true
 		s.work.Signal()
 		return
 	}

@@ -129,7 +129,8 @@ func TestIdleWorkerIsCheap(t *testing.T) {
 			before, began := commands(), time.Now()
 			time.Sleep(10 * time.Second)
 			rate := (commands() - before - 1) / time.Since(began).Seconds()
-			if t.Logf("%.1f commands a second", rate); rate >= 5 {
+			// The stalled check, every 30 s, adds another 0.4.
+			if t.Logf("%.1f commands a second", rate); rate >= 4.5 {
 				t.Fail()
 			}
 		})
