@@ -10,6 +10,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/dustin/go-humanize"
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 )
@@ -40,11 +41,17 @@ func applyVariables(flags *pflag.FlagSet) error {
 				if err := flags.Set(flag.Name, value); err != nil {
 					errs = append(errs, fmt.Errorf("%s: %w", name, err))
 				}
+				must(flags.SetAnnotation(flag.Name, variableAnnotation, []string{name}))
 			}
 		}
 	})
 	return errors.Join(errs...)
 }
+
+const variableAnnotation = "variable"
+
+// fromVariable tells a flag that a variable set from one that was typed.
+func fromVariable(flag *pflag.Flag) bool { return flag.Annotations[variableAnnotation] != nil }
 
 func jsonFlag(cmd *cobra.Command, value *bool) {
 	cmd.Flags().BoolVar(value, "json", false, "print JSON, for scripts")
@@ -114,6 +121,29 @@ func formatDuration(d time.Duration) string {
 		text = strings.TrimSuffix(text, "0m")
 	}
 	return text
+}
+
+// maxSize is the most that Redis takes in one value.
+const maxSize = 512 << 20
+
+// sizeFlag adds a flag for a number of bytes, which may have a unit. Its default is the present value.
+func sizeFlag(cmd *cobra.Command, value *int, name, usage string) {
+	cmd.Flags().Var((*byteSize)(value), name, usage)
+}
+
+type byteSize int
+
+func (*byteSize) Type() string { return "size" }
+
+func (s *byteSize) String() string { return strings.ReplaceAll(humanize.IBytes(uint64(*s)), " ", "") }
+
+func (s *byteSize) Set(text string) error {
+	n, err := humanize.ParseBytes(text)
+	if err != nil || n < 1 || n > maxSize {
+		return errors.New("write a size from 1 byte to 512MiB, such as 65536, 100KB or 16MiB")
+	}
+	*s = byteSize(n)
+	return nil
 }
 
 // choiceFlag adds a flag that takes one of a few words, which the shell can complete. Its default is the present value.

@@ -70,6 +70,7 @@ fault of the command line.`,
 	root.SetVersionTemplate("bullgo-worker {{.Version}}\n")
 	a.logging.register(root)
 	root.AddCommand(
+		newRunCommand(a),
 		newVersionCommand(a),
 	)
 	return root

@@ -1,0 +1,49 @@
+package main
+
+import (
+	"net/url"
+	"os"
+	"slices"
+	"strings"
+
+	"github.com/bullgo/runtime/internal/redisurl"
+)
+
+// childEnvironment is this process's environment without the passwords that were meant for it.
+func (a *app) childEnvironment() ([]string, error) {
+	target, err := redisurl.Parse(a.connection.address, a.connection.options)
+	if err != nil {
+		return nil, err
+	}
+	var env, withheld []string
+	for _, pair := range os.Environ() {
+		if name, value, _ := strings.Cut(pair, "="); isSecret(name, value, target.Passwords()) {
+			withheld = append(withheld, name)
+		} else {
+			env = append(env, pair)
+		}
+	}
+	if len(withheld) > 0 {
+		a.log.Info("variables that may hold a password are not passed to the command", "names", strings.Join(withheld, ","))
+	}
+	return env, nil
+}
+
+// isSecret picks out our own variables that can hold a password, used or not, and any other that holds one of
+// Redis's, such as the one from which --redis was filled in.
+func isSecret(name, value string, passwords []string) bool {
+	switch name {
+	case "BULLGO_REDIS_PASSWORD", "BULLGO_DB", "BULLGO_HTTP", "BULLGO_HTTP_HEADER":
+		return true
+	case "BULLGO_REDIS", "REDIS_URL":
+		target, err := redisurl.Parse(value, redisurl.Options{})
+		return err != nil || len(target.Passwords()) > 0
+	}
+	decoded, _ := url.PathUnescape(value)
+	return slices.ContainsFunc(passwords, func(password string) bool {
+		// A password such as "redis" is a part of many harmless values, so look only where a password would stand.
+		return value == password || slices.ContainsFunc(
+			[]string{":" + password + "@", "//" + password + "@", "password=" + password},
+			func(form string) bool { return strings.Contains(value, form) || strings.Contains(decoded, form) })
+	})
+}

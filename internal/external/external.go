@@ -1,0 +1,129 @@
+// Package external has the handlers that give a job to a program in any language: a command, or an HTTP endpoint.
+// docs/cli.md states their contract.
+package external
+
+import (
+	"bytes"
+	"context"
+	"crypto/sha256"
+	"encoding/hex"
+	"encoding/json"
+	"fmt"
+	"log/slog"
+	"strings"
+	"time"
+	"unicode/utf8"
+
+	"github.com/bullgo/runtime/bullgo"
+)
+
+const (
+	// tryLater is how long a job waits when the program asks for that and names no time.
+	tryLater = 5 * time.Second
+	// reasonBytes is how much of the end of an error's text is kept.
+	reasonBytes = 4 << 10
+	// maxKeyBytes is the longest key that services commonly accept.
+	maxKeyBytes = 255
+)
+
+// request is a job on its way to a program.
+type request struct {
+	job *bullgo.Job
+	key string
+	// document is one line of JSON.
+	document []byte
+}
+
+// handler makes a handler of a function that returns a program's output once the program has committed.
+func handler(send func(context.Context, request) ([]byte, error)) bullgo.Handler {
+	return bullgo.ResultFunc(func(ctx context.Context, job *bullgo.Job, data json.RawMessage) (any, error) {
+		key := portableKey(job.Key())
+		var document bytes.Buffer
+		encoder := json.NewEncoder(&document)
+		encoder.SetEscapeHTML(false)
+		if err := encoder.Encode(struct {
+			ID           string          `json:"id"`
+			Name         string          `json:"name"`
+			Queue        string          `json:"queue"`
+			Data         json.RawMessage `json:"data"`
+			AttemptsMade int             `json:"attemptsMade"`
+			Key          string          `json:"key"`
+		}{job.ID, job.Name, job.Queue().Name(), data, job.AttemptsMade, key}); err != nil {
+			return nil, err
+		}
+		output, err := send(ctx, request{job, key, document.Bytes()})
+		return result(output), err
+	})
+}
+
+// portableKey replaces a producer's own key with its hash, if a header or a variable could not carry it unchanged.
+func portableKey(key string) string {
+	unfit := func(r rune) bool { return r < ' ' || r > '~' }
+	if len(key) <= maxKeyBytes && key == strings.TrimSpace(key) && !strings.ContainsFunc(key, unfit) {
+		return key
+	}
+	sum := sha256.Sum256([]byte(key))
+	return "sha256:" + hex.EncodeToString(sum[:])
+}
+
+var byteOrderMark = []byte("\uFEFF")
+
+// result is JSON as it is, other text as a string without its last line end, and nothing as null.
+func result(output []byte) any {
+	output = bytes.TrimPrefix(output, byteOrderMark)
+	switch trimmed := bytes.TrimSpace(output); {
+	case len(trimmed) == 0:
+		return nil
+	case json.Valid(trimmed) && utf8.Valid(trimmed):
+		return json.RawMessage(trimmed)
+	}
+	return strings.TrimSuffix(strings.TrimSuffix(string(output), "\n"), "\r")
+}
+
+// tooMuchOutput is final, since the program may have committed and would print as much again.
+func tooMuchOutput(what string, limit int) error {
+	return bullgo.Unrecoverable(fmt.Errorf("%s is more than the %d bytes that --max-output-bytes allows", what, limit))
+}
+
+// failure is a program's own account of why it failed. The job keeps only that; the log also shows the status.
+type failure struct{ status, text string }
+
+func (f failure) Error() string {
+	if f.text == "" {
+		return f.status
+	}
+	return f.text
+}
+
+// LogValue implements [slog.LogValuer].
+func (f failure) LogValue() slog.Value { return slog.StringValue(f.withStatus().Error()) }
+
+// withStatus is for failures that the text alone would not explain.
+func (f failure) withStatus() error {
+	if f.text == "" {
+		return f
+	}
+	return failure{status: f.status + ": " + f.text}
+}
+
+// tail keeps the last reasonBytes that are written to it.
+type tail struct {
+	kept []byte
+	cut  bool
+}
+
+func (t *tail) Write(p []byte) (int, error) {
+	t.kept = append(t.kept, p...)
+	if extra := len(t.kept) - reasonBytes; extra > 0 {
+		t.kept, t.cut = t.kept[:copy(t.kept, t.kept[extra:])], true
+	}
+	return len(p), nil
+}
+
+func (t *tail) String() string {
+	text := strings.TrimSpace(string(t.kept))
+	if t.cut {
+		return "…" + strings.ToValidUTF8(text, "")
+	}
+	return text
+}
