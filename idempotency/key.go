@@ -1,0 +1,107 @@
+package idempotency
+
+import (
+	"bytes"
+	"crypto/sha256"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"strings"
+	"unicode/utf8"
+
+	"github.com/bullgo/runtime/bullgo"
+)
+
+// The forms of keys are stored in users' databases, so they must never change.
+const (
+	businessTag = "b1:"
+	hashedTag   = "h1:"
+	outboxTag   = "o1:"
+	// maxText keeps a key and a step's name together within PostgreSQL's limit for an index entry.
+	maxText = 512
+)
+
+// BusinessKey returns the key of the marker for those jobs of this queue and name for which [Config.Key] returns key.
+// Pass it to [Store.Result], [Store.Marker] or [Store.Forget].
+func BusinessKey(q *bullgo.Queue, jobName, key string) string {
+	return digest(businessTag, q.Prefix(), q.Name(), jobName, key)
+}
+
+func digest(tag string, parts ...string) string {
+	hash := sha256.New()
+	for _, part := range parts {
+		fmt.Fprintf(hash, "%d:%s", len(part), part)
+	}
+	return fmt.Sprintf("%s%x", tag, hash.Sum(nil))
+}
+
+func isText(s string) bool { return utf8.ValidString(s) && !strings.ContainsRune(s, 0) }
+
+// storable returns s, or a hash of it if an indexed text column could not hold it.
+func storable(s string) string {
+	if len(s) > maxText || !isText(s) {
+		return digest(hashedTag, s)
+	}
+	return s
+}
+
+// markerID is a marker's row, with storable values, apart from its result.
+type markerID struct {
+	key, step            string
+	prefix, queue, jobID string
+	timestamp            int64
+}
+
+// identify returns the marker of a job, or of one of its steps. Its error is final: the job can never have one.
+func (db *database) identify(job *bullgo.Job, step string) (markerID, error) {
+	q := job.Queue()
+	if q == nil {
+		return markerID{}, errors.New("idempotency: the job is not from a queue")
+	}
+	key := job.Key()
+	if db.cfg.Key != nil {
+		business, err := db.businessKey(job)
+		if err != nil {
+			return markerID{}, bullgo.Unrecoverable(fmt.Errorf("idempotency: Config.Key: %w", err))
+		}
+		if business != key {
+			key = BusinessKey(q, job.Name, business)
+		}
+	}
+	return markerID{
+		key: storable(key), step: storable(step),
+		prefix: storable(q.Prefix()), queue: storable(q.Name()), jobID: storable(job.ID), timestamp: job.Timestamp.UnixMilli(),
+	}, nil
+}
+
+// businessKey turns a panic into an error, or data that causes one would keep its job from ever failing.
+func (db *database) businessKey(job *bullgo.Job) (key string, err error) {
+	defer func() {
+		if r := recover(); r != nil {
+			err = fmt.Errorf("panic: %v", r)
+		}
+	}()
+	if key, err = db.cfg.Key(job); err == nil && key == "" {
+		err = errors.New("the key is empty")
+	}
+	return key, err
+}
+
+// jsonText encodes v as a queue does, for a text column. Bytes of a [json.RawMessage] that are not UTF-8 become U+FFFD,
+// as they would in Node.
+func jsonText(v any) (json.RawMessage, error) {
+	text, ok := v.(json.RawMessage)
+	if !ok || !json.Valid(text) {
+		var buf bytes.Buffer
+		encoder := json.NewEncoder(&buf)
+		encoder.SetEscapeHTML(false)
+		if err := encoder.Encode(v); err != nil {
+			return nil, err
+		}
+		text = bytes.TrimSpace(buf.Bytes())
+	}
+	if !utf8.Valid(text) {
+		text = bytes.ToValidUTF8(text, []byte("\uFFFD"))
+	}
+	return text, nil
+}
