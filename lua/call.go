@@ -81,7 +81,7 @@ func (c *Call) Run(ctx context.Context, patience time.Duration, reply any) error
 		if err == nil {
 			return nil
 		}
-		if passing(err) && (try < 3 || time.Since(start) < patience) && Pause(ctx, try) {
+		if Passing(err) && (try < 3 || time.Since(start) < patience) && Pause(ctx, try) {
 			continue
 		}
 		if ctx.Err() != nil && !errors.Is(err, ctx.Err()) {

@@ -91,7 +91,7 @@ func (c *Call) probe(ctx context.Context, node *redis.Client) error {
 	switch {
 	case err == nil:
 		c.client.confirms.Store(node)
-	case !fromServer(err) || passing(err) || redis.IsAuthError(err):
+	case !fromServer(err) || Passing(err) || redis.IsAuthError(err):
 		return err
 	case strings.Contains(err.Error(), "replica instances") || redis.HasErrorPrefix(err, "UNBLOCKED"):
 		// No longer the primary. Its refusal of the script makes go-redis look for the new one.

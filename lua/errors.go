@@ -32,8 +32,8 @@ func fromServer(err error) bool {
 	return ok
 }
 
-// passing reports whether trying again soon may help.
-func passing(err error) bool {
+// Passing reports whether trying again soon may help.
+func Passing(err error) bool {
 	if !fromServer(err) {
 		return !errors.Is(err, redis.ErrClosed) && !errors.Is(err, ErrExpired) && !errors.Is(err, errBadReply) &&
 			!errors.Is(err, errUnconfirmed)

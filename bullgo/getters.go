@@ -1,0 +1,218 @@
+package bullgo
+
+import (
+	"context"
+	"encoding/json"
+	"fmt"
+	"iter"
+	"maps"
+	"slices"
+
+	"github.com/redis/go-redis/v9"
+
+	"github.com/bullgo/runtime/lua"
+)
+
+// State is where a job is in its life. The values are BullMQ's names.
+type State string
+
+// The states. Pausing a queue changes no job's state.
+const (
+	StateWaiting         State = "waiting"
+	StatePrioritized     State = "prioritized"
+	StateDelayed         State = "delayed"
+	StateActive          State = "active"
+	StateWaitingChildren State = "waiting-children"
+	StateCompleted       State = "completed"
+	StateFailed          State = "failed"
+	// StateUnknown is a job that exists but is in no list or set, and so will never run.
+	StateUnknown State = "unknown"
+)
+
+var (
+	allStates = []State{
+		StateWaiting, StatePrioritized, StateDelayed, StateActive, StateWaitingChildren, StateCompleted, StateFailed,
+	}
+	finishedStates = []State{StateCompleted, StateFailed}
+)
+
+func (s State) oneOf(allowed []State) error {
+	if !slices.Contains(allowed, s) {
+		return fmt.Errorf("the state %q is not one of %v", s, allowed)
+	}
+	return nil
+}
+
+var (
+	getJobScript  = lua.Load("get_job")
+	getJobsScript = lua.Load("get_jobs")
+)
+
+// queueError names an operation on the queue in its error, if there is one.
+func (q *Queue) queueError(operation string, err error) error {
+	if err == nil {
+		return nil
+	}
+	return fmt.Errorf("bullgo: %s queue %q: %w", operation, q.Name(), err)
+}
+
+// jobError is queueError for an operation on one job.
+func (q *Queue) jobError(operation, id string, err error) error {
+	if err == nil {
+		return nil
+	}
+	return q.queueError(fmt.Sprintf("%s job %q of", operation, id), err)
+}
+
+// readJob returns the values that lua/scripts/get_job.lua has for what.
+func (q *Queue) readJob(ctx context.Context, id, what string) ([]string, error) {
+	var reply struct {
+		Exists bool
+		Values []string
+	}
+	err := q.run(ctx, getJobScript, []string{id, what}, &reply)
+	if err == nil && !reply.Exists {
+		err = ErrJobNotFound
+	}
+	return reply.Values, err
+}
+
+// Job returns the job with this id, or an error that wraps [ErrJobNotFound]. A damaged job is returned as far as it
+// can be read, so its Data may not be valid JSON.
+func (q *Queue) Job(ctx context.Context, id string) (*Job, error) {
+	fields, err := q.readJob(ctx, id, "fields")
+	if err != nil {
+		return nil, q.jobError("read", id, err)
+	}
+	job, _ := q.parseJob(id, fields)
+	return job, nil
+}
+
+// State returns a job's state, or an error that wraps [ErrJobNotFound]. It does not search through thousands of waiting
+// jobs: with that many, a job that is in no other state is reported as waiting.
+func (q *Queue) State(ctx context.Context, id string) (State, error) {
+	values, err := q.readJob(ctx, id, "state")
+	if err != nil {
+		return "", q.jobError("read the state of", id, err)
+	}
+	return State(values[0]), nil
+}
+
+// Jobs yields the jobs in a state: completed and failed ones newest first, the others in the order in which they run.
+// It holds one page at a time, of at most 200 jobs or about 1 MiB. An error ends the sequence.
+//
+// The queue may change meanwhile, also from the loop's body. A job that keeps its place throughout is yielded, and one
+// that arrives or moves may or may not be. A waiting or active job can be yielded twice, if the first job of the next
+// page leaves out of turn. The sequence ends however fast jobs arrive.
+func (q *Queue) Jobs(ctx context.Context, state State) iter.Seq2[*Job, error] {
+	return func(yield func(*Job, error) bool) {
+		var cursor []string
+		err := state.oneOf(allStates)
+		for err == nil {
+			var page struct {
+				Jobs []struct {
+					ID     string
+					Fields []string
+				}
+				Cursor []string
+			}
+			if err = q.run(ctx, getJobsScript, []any{state, cursor}, &page); err != nil {
+				break
+			}
+			for _, stored := range page.Jobs {
+				if job, _ := q.parseJob(stored.ID, stored.Fields); !yield(job, nil) {
+					return
+				}
+			}
+			if cursor = page.Cursor; len(cursor) == 0 {
+				return
+			}
+		}
+		yield(nil, q.queueError("list the jobs of", err))
+	}
+}
+
+// scanSize is how many small items one command reads.
+const scanSize = 1000
+
+// Logs returns a job's log, oldest line first, or an error that wraps [ErrJobNotFound].
+func (q *Queue) Logs(ctx context.Context, id string) ([]string, error) {
+	_, err := q.readJob(ctx, id, "state")
+	var lines []string
+	if err == nil {
+		lines, err = q.readList(ctx, id+":logs")
+	}
+	return lines, q.jobError("read the log of", id, err)
+}
+
+func (q *Queue) readList(ctx context.Context, name string) ([]string, error) {
+	var items []string
+	for {
+		from := int64(len(items))
+		page, err := q.rdb.LRange(ctx, q.keys.Key(name), from, from+scanSize-1).Result()
+		if err != nil {
+			return nil, err
+		}
+		if items = append(items, page...); len(page) < scanSize {
+			return items, nil
+		}
+	}
+}
+
+// Dependencies are a job's children, by their full keys, "<prefix>:<queue>:<id>".
+type Dependencies struct {
+	// Pending are those that the job waits for, sorted. They include any that failed without a [ParentAction].
+	Pending []string
+	// Completed holds the results of those that completed.
+	Completed map[string]json.RawMessage
+	// Ignored holds the reasons of those that failed with [IgnoreDependency] or [ContinueParent].
+	Ignored map[string]string
+	// Failed are those that failed with [FailParent], sorted.
+	Failed []string
+}
+
+// Dependencies returns a job's children, or an error that wraps [ErrJobNotFound]. A child that ends during the call
+// is reported once.
+func (q *Queue) Dependencies(ctx context.Context, id string) (Dependencies, error) {
+	deps, err := q.readDependencies(ctx, id)
+	if err != nil {
+		return Dependencies{}, q.jobError("read the children of", id, err)
+	}
+	job := &Job{ID: id, queue: q}
+	if deps.Completed, err = job.ChildrenValues(ctx); err != nil {
+		return Dependencies{}, err
+	}
+	if deps.Ignored, err = job.ChildrenFailures(ctx); err != nil {
+		return Dependencies{}, err
+	}
+	deps.Pending = slices.DeleteFunc(deps.Pending, func(key string) bool {
+		_, completed := deps.Completed[key]
+		_, ignored := deps.Ignored[key]
+		_, failed := slices.BinarySearch(deps.Failed, key)
+		return completed || ignored || failed
+	})
+	return deps, nil
+}
+
+// readDependencies reads Pending before any place that a child can move on to.
+func (q *Queue) readDependencies(ctx context.Context, id string) (deps Dependencies, err error) {
+	if _, err = q.readJob(ctx, id, "state"); err != nil {
+		return deps, err
+	}
+	if deps.Pending, err = members(ctx, q.rdb.SScan(ctx, q.keys.Key(id+":dependencies"), 0, "", scanSize), 1); err != nil {
+		return deps, err
+	}
+	deps.Failed, err = members(ctx, q.rdb.ZScan(ctx, q.keys.Key(id+":unsuccessful"), 0, "", scanSize), 2)
+	return deps, err
+}
+
+// members finishes a scan in which each member takes width items, and sorts them.
+func members(ctx context.Context, scan *redis.ScanCmd, width int) ([]string, error) {
+	found, items := map[string]bool{}, scan.Iterator()
+	for i := 0; items.Next(ctx); i++ {
+		if i%width == 0 {
+			found[items.Val()] = true
+		}
+	}
+	return slices.Sorted(maps.Keys(found)), items.Err()
+}

@@ -1,0 +1,11 @@
+-- Counting the jobs that are ready and have no priority.
+
+local function countWaiting()
+  local n = 0
+  for _, name in ipairs({'wait', 'paused'}) do
+    n = n + call('LLEN', base .. name)
+    -- BullMQ 4 kept a wake-up signal, 0:<time>, among the ids.
+    if string.sub(call('LINDEX', base .. name, '-1') or '', 1, 2) == '0:' then n = n - 1 end
+  end
+  return n
+end

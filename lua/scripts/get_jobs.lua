@@ -1,0 +1,23 @@
+-- Reads a page of the jobs in one state.
+--
+-- Arguments  {state, cursor}
+-- Reply      {{{id, fields}, ...}, next cursor}
+-- Twice      Only reads.
+--#include locate
+--#include walk
+
+local MAX_BYTES = 1048576
+local state, jobs, bytes = args[1], {}, 0
+
+local function read(id)
+  if bytes >= MAX_BYTES then return nil end
+  if isJob(base, id) then
+    local fields = call('HGETALL', base .. id)
+    for i = 2, #fields, 2 do bytes = bytes + #fields[i] end
+    jobs[#jobs + 1] = {id, fields}
+  end
+  return KEEP
+end
+
+local cursor = walk(state, args[2], read, {backwards = state == 'completed' or state == 'failed'})
+return answer({jobs, cursor})
