@@ -74,9 +74,14 @@ func (id eventID) after(other eventID) bool {
 // LastEventID returns the id of the queue's latest event, or "0-0" if it has none. [Queue.Events] from that id yields
 // everything that happens after this call.
 func (q *Queue) LastEventID(ctx context.Context) (string, error) {
-	last, err := q.rdb.XRevRangeN(ctx, q.keys.Key("events"), "+", "-", 1).Result()
+	id, err := q.lastEventID(ctx, q.rdb)
+	return id, q.queueError("read the events of", err)
+}
+
+func (q *Queue) lastEventID(ctx context.Context, rdb redis.UniversalClient) (string, error) {
+	last, err := rdb.XRevRangeN(ctx, q.keys.Key("events"), "+", "-", 1).Result()
 	if err != nil {
-		return "", q.queueError("read the events of", err)
+		return "", err
 	}
 	if len(last) == 0 {
 		return "0-0", nil
@@ -145,8 +150,10 @@ func (q *Queue) Events(ctx context.Context, afterID string) iter.Seq2[Event, err
 // follower reads a queue's stream over one connection after another.
 type follower struct {
 	queue *Queue
-	after string
 	yield func(Event) bool
+	// after may start empty. The follower then looks for the stream's end, and calls started when it has found it.
+	after   string
+	started func()
 
 	// reached means that Redis has answered before, and stopped that yield has returned false.
 	reached, stopped bool
@@ -201,6 +208,13 @@ func (f *follower) read(ctx context.Context, client *lua.Client, block time.Dura
 	// A link that is merely slow gets longer with each failure.
 	ctx, cancel := context.WithTimeout(ctx, eventBlock+listenSlack<<min(f.failures, 4))
 	defer cancel()
+	if f.after == "" {
+		var err error
+		if f.after, err = f.queue.lastEventID(ctx, client.Redis()); err == nil {
+			f.started()
+		}
+		return nil, err
+	}
 	streams, err := client.Redis().XRead(ctx, &redis.XReadArgs{
 		Streams: []string{f.queue.keys.Key("events"), f.after}, Count: eventPage, Block: block,
 	}).Result()

@@ -63,6 +63,7 @@ type Queue struct {
 	keys   lua.Keys
 	cfg    QueueConfig
 	adder  adder
+	waits  waits
 }
 
 // NewQueue checks its settings and does not talk to Redis. The queue borrows rdb, which its caller closes.

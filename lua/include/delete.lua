@@ -12,5 +12,6 @@ local function deleteJobs(at, ids)
     keys[n + 6] = key .. ':unsuccessful'
     n = n + 6
   end
-  callWith('DEL', nil, keys)
+  -- A parent's sets can be large, and UNLINK frees those in the background.
+  callWith('UNLINK', nil, keys)
 end

@@ -36,3 +36,17 @@ local function stateOf(at, id)
   end
   return 'unknown'
 end
+
+-- leaveLists takes an id out of the first of these lists that has it, and returns that list's name. It also returns
+-- how many entries may have been compared: Redis cannot take one from the middle of a list without passing the others.
+local function leaveLists(at, id, names)
+  local compared = 0
+  for _, name in ipairs(names) do
+    local key = at .. name
+    local length = call('LLEN', key)
+    local direction = length > 2 * NEAR and nearEnd(key, id)
+    compared = compared + (direction and NEAR or length)
+    if length > 0 and call('LREM', key, direction or '-1', id) == 1 then return name, compared end
+  end
+  return nil, compared
+end

@@ -1,0 +1,41 @@
+-- Making a finished job run again.
+--#include queue
+
+-- rejoinParent makes a parent wait for this child again, if it has recorded the child's end.
+local function rejoinParent(key, state)
+  local parentKey = call('HGET', key, 'parentKey')
+  if not parentKey or call('EXISTS', parentKey) == 0 then return end
+  local recorded
+  if state == 'completed' then
+    recorded = call('HDEL', parentKey .. ':processed', key)
+  else
+    recorded = call('ZREM', parentKey .. ':unsuccessful', key) + call('HDEL', parentKey .. ':failed', key)
+  end
+  if recorded > 0 then call('SADD', parentKey .. ':dependencies', key) end
+end
+
+local function asksForLifo(opts)
+  local ok, decoded = pcall(cjson.decode, opts or '{}')
+  return ok and type(decoded) == 'table' and decoded.lifo == true
+end
+
+-- revive queues a job that has just been taken out of `completed` or `failed`. With plain set, it goes to the back of
+-- the line whatever its options say.
+local function revive(q, id, state, cancelReason, plain)
+  local key = q.base .. id
+  local cancelled = state == 'failed' and call('HGET', key, 'failedReason') == cancelReason
+  call('HDEL', key, 'finishedOn', 'processedOn', state == 'failed' and 'failedReason' or 'returnvalue')
+  rejoinParent(key, state)
+  -- Cancelling took a parent away from children that it still needs.
+  if cancelled and call('EXISTS', key .. ':dependencies') == 1 then
+    call('ZADD', q.base .. 'waiting-children', nowText, id)
+    return call('XADD', q.events, '*', 'event', 'waiting-children', 'jobId', id, 'prev', state)
+  end
+  local stored = plain and {'0'} or call('HMGET', key, 'priority', 'opts')
+  makeReady(q, id, priorityOf(stored[1]), not plain and asksForLifo(stored[2]))
+  emitWaiting(q, id, state)
+end
+
+local function resetAttempts(key)
+  call('HDEL', key, 'atm', 'ats', 'attemptsMade')
+end
