@@ -1,0 +1,152 @@
+// Package bulltest tests handlers and producers without a server.
+//
+// A [Kit] runs the real worker and its scripts on an in-process stand-in for Redis. Nothing runs in the background:
+// jobs are handled, one at a time, only during [Kit.Run], [Kit.Drain] and [Kit.Step], which skip backoffs, delays and
+// rate limits. So a test neither sleeps nor polls.
+package bulltest
+
+import (
+	"context"
+	"errors"
+	"sync"
+
+	"github.com/redis/go-redis/v9"
+
+	"github.com/bullgo/runtime/bullgo"
+	"github.com/bullgo/runtime/internal/embedded"
+)
+
+// TB is the part of testing.TB that a [Kit] uses. Fatalf must not return.
+type TB interface {
+	Helper()
+	Cleanup(func())
+	Logf(format string, args ...any)
+	Fatalf(format string, args ...any)
+}
+
+// Kit is one test's server, queues and workers. Its methods fail the test and return no errors. Call them from the
+// test's goroutine, apart from [Kit.LoseLock] and [Kit.LoseAck].
+type Kit struct {
+	t   TB
+	ctx context.Context
+	rdb *redis.Client
+	// routes are tried in the order in which they were given.
+	routes []route
+
+	mu sync.Mutex
+	// histories are by the key of a job's hash.
+	histories         map[string]*history
+	running           *call
+	loseLock, loseAck int
+	// fault is an error of the kit's own on a worker's goroutine, where the test cannot be failed.
+	fault error
+}
+
+// route is a queue and what handles it.
+type route struct {
+	queue   *bullgo.Queue
+	handler bullgo.Handler
+	cfg     bullgo.WorkerConfig
+}
+
+// New starts an empty server on a loopback port. It ends with the test, and tests with kits of their own may run in
+// parallel.
+func New(t TB) *Kit {
+	t.Helper()
+	k := &Kit{t: t, ctx: context.Background(), histories: map[string]*history{}}
+	server, err := embedded.Start("")
+	k.check(err)
+	k.rdb = redis.NewClient(&redis.Options{Addr: server.Addr()})
+	t.Cleanup(func() {
+		_ = k.rdb.Close() // The code under test may have closed it.
+		server.Close()
+	})
+	return k
+}
+
+// Client returns a client of the kit's server, for code that makes its own queues. The kit's methods take those too.
+func (k *Kit) Client() redis.UniversalClient { return k.rdb }
+
+// Queue returns the queue of that name, with the default prefix.
+func (k *Kit) Queue(name string) *bullgo.Queue {
+	k.t.Helper()
+	// Records are read from the event stream, so it must not be trimmed.
+	q, err := bullgo.NewQueue(k.rdb, name, bullgo.QueueConfig{MaxEvents: 1 << 30})
+	k.check(err)
+	return q
+}
+
+// Handle sets the handler of q's jobs, in place of any earlier one. Jobs of a queue without a handler stay where they
+// are.
+//
+// cfg may be the one that production uses. The kit checks it, and then replaces Concurrency, LockDuration,
+// HeartbeatInterval, StalledInterval and Limiter. Without a Logger, the worker logs to the test.
+func (k *Kit) Handle(q *bullgo.Queue, h bullgo.Handler, cfg bullgo.WorkerConfig) {
+	k.t.Helper()
+	_, err := bullgo.NewWorker(q, h, cfg)
+	k.check(err)
+	if i := k.routeOf(q); i >= 0 {
+		k.routes[i] = route{q, h, cfg}
+	} else {
+		k.routes = append(k.routes, route{q, h, cfg})
+	}
+}
+
+// routeOf returns -1 for a queue without a handler.
+func (k *Kit) routeOf(q *bullgo.Queue) int {
+	for i, r := range k.routes {
+		if r.queue.Prefix() == q.Prefix() && r.queue.Name() == q.Name() {
+			return i
+		}
+	}
+	return -1
+}
+
+// Run adds a job, skips its delay, calls [Kit.Drain], and returns what became of the job. A job that fails does not
+// fail the test.
+func (k *Kit) Run(q *bullgo.Queue, name string, data any, opts *bullgo.JobOptions) *Record {
+	k.t.Helper()
+	if k.routeOf(q) < 0 {
+		k.t.Fatalf("bulltest: queue %q has no handler; call Handle first", q.Name())
+	}
+	added, err := q.Add(k.ctx, name, data, opts)
+	k.check(err)
+	if opts != nil && opts.Delay > 0 {
+		k.promote(q, added.ID)
+	}
+	k.Drain()
+	return k.Job(q, added.ID)
+}
+
+// Drain calls [Kit.Step] until no job is left to run. It fails the test if a job keeps coming back without spending
+// attempts.
+func (k *Kit) Drain() {
+	k.t.Helper()
+	for k.Step() {
+		k.checkForLoops()
+	}
+}
+
+func (k *Kit) check(err error) {
+	k.t.Helper()
+	if err != nil {
+		k.t.Fatalf("bulltest: %v", err)
+	}
+}
+
+// key names one of a queue's keys, or with an id a job's hash.
+func key(q *bullgo.Queue, name string) string { return q.Prefix() + ":" + q.Name() + ":" + name }
+
+func (k *Kit) noteFault(err error) {
+	k.mu.Lock()
+	defer k.mu.Unlock()
+	k.fault = errors.Join(k.fault, err)
+}
+
+func (k *Kit) takeFault() error {
+	k.mu.Lock()
+	defer k.mu.Unlock()
+	err := k.fault
+	k.fault = nil
+	return err
+}

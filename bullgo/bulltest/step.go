@@ -1,0 +1,174 @@
+package bulltest
+
+import (
+	"context"
+	"errors"
+	"log/slog"
+	"strings"
+	"sync/atomic"
+	"time"
+
+	"github.com/bullgo/runtime/bullgo"
+)
+
+const (
+	// tick is how soon a worker notices a lock that the kit has taken away.
+	tick = 20 * time.Millisecond
+	// patience bounds the waits for the worker, never for a handler. It turns a hang into a message.
+	patience = time.Minute
+)
+
+// Step calls a handler once, for the next job of any queue that has one, and returns when the outcome is stored. It
+// reports false if there was no job to run.
+//
+// When no job is ready, it skips the wait of one that has already run or that a parent waits for. Other delayed jobs,
+// such as a reminder or a scheduler's next run, stay delayed until they are due or promoted with
+// [bullgo.Queue.Promote]. Paused queues are left alone.
+func (k *Kit) Step() bool {
+	k.t.Helper()
+	for {
+		r, ok := k.nextReady()
+		if ok && k.deliver(r) {
+			return true
+		}
+		if !ok && !k.skipWait() {
+			return false
+		}
+	}
+}
+
+func (k *Kit) nextReady() (route, bool) {
+	k.t.Helper()
+	for _, r := range k.routes {
+		backlog, err := r.queue.Backlog(k.ctx)
+		k.check(err)
+		if backlog.Runnable > 0 && !k.paused(r.queue) {
+			return r, true
+		}
+	}
+	return route{}, false
+}
+
+func (k *Kit) paused(q *bullgo.Queue) bool {
+	k.t.Helper()
+	settings, err := q.Settings(k.ctx)
+	k.check(err)
+	return settings.Paused
+}
+
+// skipWait promotes one job, and reports whether there was one.
+func (k *Kit) skipWait() bool {
+	k.t.Helper()
+	for _, r := range k.routes {
+		if k.paused(r.queue) {
+			continue
+		}
+		for job, err := range r.queue.Jobs(k.ctx, bullgo.StateDelayed) {
+			k.check(err)
+			if job.AttemptsStarted > 0 || job.Parent != nil {
+				k.promote(r.queue, job.ID)
+				return true
+			}
+		}
+	}
+	return false
+}
+
+func (k *Kit) promote(q *bullgo.Queue, id string) {
+	k.t.Helper()
+	if err := q.Promote(k.ctx, id); !errors.Is(err, bullgo.ErrWrongState) {
+		k.check(err)
+	}
+}
+
+// step is one short-lived worker, which stops claiming at its first delivery.
+type step struct {
+	kit    *Kit
+	worker *bullgo.Worker
+	// called means that the handler ran, and stole that the kit took the job's lock.
+	called, stole              atomic.Bool
+	claimed, finished, stalled chan struct{}
+}
+
+// deliver reports whether the handler was called. It is not for a job that can only fail, such as a failed child's parent.
+func (k *Kit) deliver(r route) bool {
+	k.t.Helper()
+	limiter := key(r.queue, "limiter")
+	k.check(k.rdb.Del(k.ctx, limiter).Err())
+	s := &step{kit: k, claimed: make(chan struct{}, 1), finished: make(chan struct{}, 1), stalled: make(chan struct{}, 1)}
+	var err error
+	s.worker, err = bullgo.NewWorker(r.queue, r.handler, s.configure(r.cfg))
+	k.check(err)
+	k.check(s.run())
+	// A worker of the test's own must not find the queue limited.
+	k.check(k.rdb.Del(k.ctx, limiter).Err())
+	return s.called.Load()
+}
+
+func (s *step) configure(cfg bullgo.WorkerConfig) bullgo.WorkerConfig {
+	// The lock outlasts a stop in a debugger.
+	cfg.Concurrency, cfg.LockDuration, cfg.HeartbeatInterval, cfg.StalledInterval = 1, 24*time.Hour, tick, tick
+	// With one claim allowed, the exchange that settles a job cannot bring the next.
+	cfg.Limiter = &bullgo.Limiter{Max: 1, Duration: 24 * time.Hour}
+	if cfg.Logger == nil {
+		cfg.Logger = slog.New(slog.NewTextHandler(testLog{s.kit.t}, nil))
+	}
+	cfg.Middleware = append([]bullgo.Middleware{s.intercept}, cfg.Middleware...)
+	cfg.Hooks = bullgo.JoinHooks(cfg.Hooks, bullgo.Hooks{
+		Started: func(*bullgo.Job) {
+			// The limiter is not enough: the queue's own rate limit takes its place.
+			s.worker.Pause()
+			s.called.Store(true)
+			signal(s.claimed)
+		},
+		Finished: func(job *bullgo.Job, report bullgo.Report) {
+			s.kit.noteDelivery(job, report)
+			signal(s.claimed)
+			signal(s.finished)
+		},
+		Stalled: func(bullgo.Stall) { signal(s.stalled) },
+	})
+	return cfg
+}
+
+func (s *step) run() (err error) {
+	ctx, stop := context.WithCancel(s.kit.ctx)
+	ended := make(chan error, 1)
+	go func() { ended <- s.worker.Run(ctx) }()
+	defer func() {
+		stop()
+		err = errors.Join(err, <-ended, s.kit.takeFault())
+	}()
+
+	if !await(s.claimed) {
+		return errors.New("a job is ready, but the worker did not claim it: " + s.worker.Health().Reason)
+	}
+	<-s.finished
+	if s.stole.Load() && !await(s.stalled) {
+		return errors.New("the job whose lock was lost did not stall")
+	}
+	return nil
+}
+
+func signal(ch chan<- struct{}) {
+	select {
+	case ch <- struct{}{}:
+	default:
+	}
+}
+
+func await(ch <-chan struct{}) bool {
+	select {
+	case <-ch:
+		return true
+	case <-time.After(patience):
+		return false
+	}
+}
+
+type testLog struct{ t TB }
+
+func (l testLog) Write(line []byte) (int, error) {
+	l.t.Logf("%s", strings.TrimSpace(string(line)))
+	return len(line), nil
+}
