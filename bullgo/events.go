@@ -34,11 +34,21 @@ type Event struct {
 	Time time.Time
 	// Fields holds the entry's other fields, such as "returnvalue" (JSON), "failedReason" and "prev".
 	Fields map[string]string
+
+	// Delivery counts from 1 in an [EventGroup], and is 0 elsewhere.
+	Delivery int
+	// Recovered marks a "failed" event that an [EventGroup] has rebuilt from its job, after a gap. It has no ID, and
+	// its Time is the job's FinishedOn.
+	Recovered bool
+
+	// What [Event.Key] is made of.
+	queueBase, group, identity string
 }
 
-func parseEvent(entry redis.XMessage) Event {
+func (q *Queue) parseEvent(entry redis.XMessage) Event {
 	id, _ := parseEventID(entry.ID) // Redis made it.
 	e := Event{ID: entry.ID, Time: time.UnixMilli(int64(id.millis)), Fields: map[string]string{}}
+	e.queueBase, e.identity = q.keys.Key(""), entry.ID
 	for name, stored := range entry.Values {
 		switch value, _ := stored.(string); name {
 		case "event":
@@ -103,7 +113,7 @@ func (q *Queue) PastEvents(ctx context.Context, afterID string) iter.Seq2[Event,
 			page, err = q.rdb.XRangeN(ctx, q.keys.Key("events"), "("+after, last, eventPage).Result()
 			err = q.queueError("read the events of", err)
 			for _, entry := range page {
-				if after = entry.ID; !yield(parseEvent(entry), nil) {
+				if after = entry.ID; !yield(q.parseEvent(entry), nil) {
 					return
 				}
 			}
@@ -196,7 +206,7 @@ func (f *follower) connect(ctx context.Context) error {
 			if ctx.Err() != nil {
 				return nil
 			}
-			if f.after = entry.ID; !f.yield(parseEvent(entry)) {
+			if f.after = entry.ID; !f.yield(f.queue.parseEvent(entry)) {
 				f.stopped = true
 				return nil
 			}

@@ -77,6 +77,11 @@ func (q *Queue) jobKey(id, timestamp, given, schedulerID string) string {
 		// A failover can create the same slot of a series twice, at different times.
 		parts = parts[:3]
 	}
+	return hashKey(parts...)
+}
+
+// hashKey makes an idempotency key. Keys are stored data, so their form must not change.
+func hashKey(parts ...string) string {
 	var encoded []byte
 	for _, part := range parts {
 		encoded = strconv.AppendInt(encoded, int64(len(part)), 10)

@@ -111,7 +111,7 @@ func (q *Queue) findEnd(ctx context.Context, id string) (Event, error) {
 			if before = "(" + entry.ID; entry.Values["jobId"] != id {
 				continue
 			}
-			switch e := parseEvent(entry); e.Name {
+			switch e := q.parseEvent(entry); e.Name {
 			case "completed", "failed":
 				return e, nil
 			case "added", "waiting", "delayed", "active", "waiting-children":
