@@ -39,12 +39,14 @@ func (q *Queue) AddFlow(ctx context.Context, flow Flow) (AddedFlow, error) {
 }
 
 func (q *Queue) addFlow(ctx context.Context, flow Flow) (AddedFlow, error) {
-	b := flowBuilder{root: q, queues: map[string]*Queue{q.Name(): q}}
-	if err := b.add(ctx, flow, nil, 1); err != nil {
-		if !errors.Is(err, ErrInvalidJob) {
-			err = fmt.Errorf("%w: %w", ErrInvalidJob, err)
+	b := flowBuilder{root: q, queues: map[string]*Queue{q.Name(): q}, nodes: []flowNode{{Flow: flow, depth: 1}}}
+	for i := 0; i < len(b.nodes); i++ {
+		if err := b.add(ctx, b.nodes[i]); err != nil {
+			if !errors.Is(err, ErrInvalidJob) {
+				err = fmt.Errorf("%w: %w", ErrInvalidJob, err)
+			}
+			return AddedFlow{}, err
 		}
-		return AddedFlow{}, err
 	}
 	call := q.newAddCall(b.entries, true)
 	_ = call.run(ctx) // The root's result has the error.
@@ -52,66 +54,69 @@ func (q *Queue) addFlow(ctx context.Context, flow Flow) (AddedFlow, error) {
 	if err != nil || (root.Duplicate && root.ID != b.entries[0].ID) {
 		return AddedFlow{Added: root}, err
 	}
-	next := 0
-	return collectFlow(call, flow, &next), nil
-}
 
-func collectFlow(call *addCall, flow Flow, next *int) AddedFlow {
-	var added AddedFlow
-	added.Added, _ = call.result(*next) // A flow is refused whole or not at all.
-	*next++
-	for _, child := range flow.Children {
-		added.Children = append(added.Children, collectFlow(call, child, next))
+	all, next := make([]AddedFlow, len(b.nodes)), 1
+	for i, node := range b.nodes {
+		all[i].Added, _ = call.result(i) // A flow is refused whole or not at all.
+		if end := next + len(node.Children); end > next {
+			all[i].Children, next = all[next:end:end], end
+		}
 	}
-	return added
+	return all[0], nil
 }
 
-// flowBuilder lists a flow's jobs, parents first.
+// flowBuilder lists a flow's jobs level by level. BullMQ adds them in that order, and so the leaves run in it.
 type flowBuilder struct {
 	root    *Queue
 	queues  map[string]*Queue
+	nodes   []flowNode
 	entries []*addEntry
 }
 
-func (b *flowBuilder) add(ctx context.Context, flow Flow, parent *JobRef, depth int) error {
+type flowNode struct {
+	Flow
+	parent *JobRef
+	depth  int
+}
+
+// add makes the entry for one node, and appends its children to b.nodes.
+func (b *flowBuilder) add(ctx context.Context, node flowNode) error {
 	limits := b.root.cfg.Limits
-	if depth > limits.FlowDepth {
+	if node.depth > limits.FlowDepth {
 		return fmt.Errorf("the flow has more than the %d levels that Limits.FlowDepth allows", limits.FlowDepth)
 	}
-	if len(b.entries) >= limits.FlowJobs {
+	if len(b.nodes)+len(node.Children) > limits.FlowJobs {
 		return fmt.Errorf("the flow has more than the %d jobs that Limits.FlowJobs allows", limits.FlowJobs)
 	}
 
 	var opts JobOptions
-	if flow.Options != nil {
-		opts = *flow.Options
+	if node.Options != nil {
+		opts = *node.Options
 	}
-	name := cmp.Or(flow.Queue, b.root.Name())
-	if parent != nil {
+	name := cmp.Or(node.Queue, b.root.Name())
+	if node.parent != nil {
 		if opts.Parent != nil {
-			return fmt.Errorf("job %q is a child in the flow, and cannot have another Parent", flow.Name)
+			return fmt.Errorf("job %q is a child in the flow, and cannot have another Parent", node.Name)
 		}
-		opts.Parent, name = parent, cmp.Or(flow.Queue, parent.Queue)
+		opts.Parent, name = node.parent, cmp.Or(node.Queue, node.parent.Queue)
 	}
 	q, err := b.queue(name)
 	if err != nil {
 		return err
 	}
-	entry, err := q.newEntry(ctx, NewJob{Name: flow.Name, Data: flow.Data, Options: &opts})
+	entry, err := q.newEntry(ctx, NewJob{Name: node.Name, Data: node.Data, Options: &opts})
 	if err != nil {
-		return fmt.Errorf("job %q: %w", flow.Name, err)
+		return fmt.Errorf("job %q: %w", node.Name, err)
 	}
 	if entry.ID == "" {
 		entry.ID = uuid.NewString()
 	}
-	entry.extras().HasChildren = len(flow.Children) > 0
+	entry.extras().HasChildren = len(node.Children) > 0
 	b.entries = append(b.entries, entry)
 
 	ref := &JobRef{Prefix: q.Prefix(), Queue: q.Name(), ID: entry.ID}
-	for _, child := range flow.Children {
-		if err := b.add(ctx, child, ref, depth+1); err != nil {
-			return err
-		}
+	for _, child := range node.Children {
+		b.nodes = append(b.nodes, flowNode{child, ref, node.depth + 1})
 	}
 	return nil
 }
