@@ -43,8 +43,9 @@ type storedOptions struct {
 }
 
 type storedBackoff struct {
-	Type   string   `json:"type"`
-	Delay  looseInt `json:"delay,omitempty"`
+	Type string `json:"type"`
+	// Delay is written even if it is 0: without one, Node's exponential backoff is NaN.
+	Delay  looseInt `json:"delay"`
 	Jitter float64  `json:"jitter,omitempty"`
 }
 

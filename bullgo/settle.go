@@ -121,6 +121,15 @@ func (st *settlement) recordFailure(err error) {
 	st.Detail.StackTrace = string(encoded)
 }
 
+// failedChildReason is the failedReason that a Node worker stores, on which programs may depend.
+func failedChildReason(id string, refused move) error {
+	step := "moveToFinished"
+	if refused == moveAwait {
+		step = "moveToWaitingChildren"
+	}
+	return errors.New("Cannot complete job " + id + " because it has at least one failed child. " + step)
+}
+
 func (st *settlement) size() int {
 	size := len(st.Value)
 	if st.Detail != nil {
@@ -158,7 +167,7 @@ func (d *delivery) conclude(st *settlement) (report Report, again bool) {
 		}
 		return Report{}, true
 	case verdictFailedChild:
-		return d.conclude(d.fail(FailureChild, fmt.Errorf("job %s has at least one failed child", d.job.ID)))
+		return d.conclude(d.fail(FailureChild, failedChildReason(d.job.ID, st.Move)))
 	case verdictUnsent:
 		report = Report{Outcome: OutcomeLost, Err: ErrShutdown, HandlerTime: d.handlerTime}
 	default:

@@ -78,7 +78,7 @@ local NOTHING = {}
 
 local function add(i, job, extras, q)
   local verdict = inspect(job, extras, NOTHING)
-  q.serial = q.serial + 1
+  if verdict == 'no-parent' then q.unused = (q.unused or 0) + 1 else q.serial = q.serial + 1 end
   local id = job[1] ~= '' and job[1] or text(q.serial)
   local parent, timestamp = extras[2], job[5] ~= '' and job[5] or nowText
   if verdict then
@@ -133,6 +133,10 @@ return once(function()
   for i, job in ipairs(jobs) do
     local extras = job[9] or PLAIN
     ids[i] = add(i, job, extras, queueAt(extras[1]))
+  end
+  -- Every add uses up a number, but for one whose parent is missing.
+  for _, q in ipairs(targets) do
+    if q.unused and call('DECRBY', q.base .. 'id', q.unused) == 0 then call('DEL', q.base .. 'id') end
   end
   for _, parent in ipairs(adopting) do releaseParentIfDone(parent) end
   flush()

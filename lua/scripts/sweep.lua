@@ -35,6 +35,7 @@ return once(function()
   runEvenWhenFull()
   if args[1] < 0 and not call('SET', base .. 'stalled-check', nowText, 'PX', args[2], 'NX') then return {-1, {}} end
   local q = queueAt(base)
+  ensureMeta(q)
   trimEvents(q)
 
   local ids = call('LRANGE', base .. 'active', from, from + PAGE - 1)
