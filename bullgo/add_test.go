@@ -99,8 +99,8 @@ func TestAddBulkSaysExactlyWhatWasAdded(t *testing.T) {
 	q := workertest.Queue(t, rdb, testenv.Prefix(t), "q")
 	jobs := make([]bullgo.NewJob, 1000)
 	jobs[7].Options = &bullgo.JobOptions{Parent: &bullgo.JobRef{ID: "gone"}}
-	jobs[600].Name = "refused"
-	proxy.Fail(testenv.Script("refused"), testenv.Always, "OOM command not allowed when used memory > 'maxmemory'.")
+	jobs[600].Name = "the-last-straw"
+	proxy.Fail(testenv.Script("the-last-straw"), testenv.Always, "OOM command not allowed when used memory > 'maxmemory'.")
 
 	added, err := q.AddBulk(t.Context(), jobs)
 	failure, ok := errors.AsType[*bullgo.BulkError](err)
