@@ -9,6 +9,9 @@
 // from Redis itself, and only after a warm-up, so neither start-up nor a cold
 // JIT counts. A ratio is the median of the ratios of the rounds.
 //
+// The databases of the durable rows are in the temporary folder, so TMPDIR must
+// be on a real disk for their fsync to count.
+//
 // A missed target is reported, and is no failure.
 package main
 

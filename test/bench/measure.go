@@ -72,6 +72,12 @@ func (b *bench) measure(t testing.TB, label string, s side) sample {
 	if spec.Mode == load.Latency {
 		spec.WindowMS *= 2 // a 99th percentile needs the samples
 	}
+	switch spec.Feature {
+	case load.Postgres:
+		spec.DSN = testenv.Postgres(t, testenv.Fsync)
+	case load.SQLite:
+		spec.DSN = filepath.Join(b.dir, testenv.Prefix(t)+".db")
+	}
 	if s.linkDelay > 0 {
 		proxy := testenv.StartProxy(t, b.server.Addr)
 		proxy.SetDelay(s.linkDelay)
@@ -142,9 +148,12 @@ func startRunner(t testing.TB, node bool, spec load.Spec) runner {
 	arg, err := json.Marshal(spec)
 	must(t, err)
 	var cmd *exec.Cmd
-	if node {
+	switch {
+	case node:
 		cmd = testenv.NodeScript(t, 6, filepath.Join(testenv.Root(), "test", "bench", "load.cjs"), string(arg))
-	} else {
+	case spec.Feature != "":
+		cmd = exec.Command(testenv.Build(t, "./test/bench/full"), string(arg))
+	default:
 		cmd = exec.Command(testenv.Build(t, "./test/bench/plain"), string(arg))
 	}
 	stdin, err := cmd.StdinPipe()

@@ -92,6 +92,9 @@ func allRows() []row {
 			side{spec: load.Spec{Mode: load.Latency, Concurrency: 100}}, goal{p50, atMost(1)}, goal{p99, atMost(1)}),
 		growthRow(plain),
 		payloadRow(),
+		durableRow(load.Postgres, "PostgreSQL"),
+		durableRow(load.SQLite, "SQLite"),
+		observedRow(plain),
 	}
 }
 
@@ -130,6 +133,36 @@ func payloadRow() row {
 		comparisons: []comparison{
 			{"Payloads of 100 KB, against 1 KB", timePerJob, "100kb", "1kb", atMost(100)},
 			{"Payloads of 1 MB, against 100 KB", timePerJob, "1000kb", "100kb", atMost(10)},
+		},
+	}
+}
+
+func durableRow(database load.Feature, title string) row {
+	const concurrency = 16
+	return row{
+		name: string(database),
+		sides: []side{
+			{name: "jobs", spec: load.Spec{Mode: load.Work, Concurrency: concurrency, Feature: database}, backlog: backlog{jobs: 60_000}},
+			{name: "sql", spec: load.Spec{Mode: load.SQL, Concurrency: concurrency, Feature: database}},
+		},
+		comparisons: []comparison{
+			{"Markers on " + title + ", concurrency 16, against the same SQL with no queue", rate, "jobs", "sql", atLeast(0.8)},
+		},
+	}
+}
+
+func observedRow(plain backlog) row {
+	with := func(feature load.Feature) side {
+		s := side{name: string(feature), spec: work(100), backlog: plain}
+		s.spec.Feature = feature
+		return s
+	}
+	return row{
+		name:  "observed",
+		sides: []side{with(load.Prometheus), {name: "base", spec: work(100), backlog: plain}, with(load.Tracing)},
+		comparisons: []comparison{
+			{"Prometheus metrics, against none", rate, string(load.Prometheus), "base", target{}},
+			{"A span for every job, against none", rate, string(load.Tracing), "base", target{}},
 		},
 	}
 }

@@ -34,6 +34,17 @@ const (
 	SQL     Mode = "sql"     // run the statements of the durable path with no queue
 )
 
+// A Feature is what the program in ../full switches on.
+type Feature string
+
+// The features. The last two are markers in that database.
+const (
+	Prometheus Feature = "prometheus"
+	Tracing    Feature = "tracing"
+	Postgres   Feature = "postgres"
+	SQLite     Feature = "sqlite"
+)
+
 // Names that the harness and the processes share.
 const (
 	Queue    = "bench"
@@ -51,10 +62,10 @@ type Spec struct {
 	WindowMS    int64  `json:"windowMs"`
 
 	// Only the Go side has these.
-	MaxSleepMS int    `json:"maxSleepMs"` // each job sleeps for a random time up to this
-	Feature    string `json:"feature"`    // what ../full switches on
-	DSN        string `json:"dsn"`
-	Profile    string `json:"profile"` // a file for a CPU profile
+	MaxSleepMS int     `json:"maxSleepMs"` // each job sleeps for a random time up to this
+	Feature    Feature `json:"feature"`
+	DSN        string  `json:"dsn"`
+	Profile    string  `json:"profile"` // a file for a CPU profile
 }
 
 // A Result is what a process measured itself.
