@@ -22,6 +22,7 @@ var (
 func (m *Metrics) WatchQueue(q *bullgo.Queue) {
 	queue := label(q.Name())
 	m.watch("queue", queue, func(ctx context.Context) ([]prometheus.Metric, error) { return readQueue(ctx, q, queue) })
+	m.watch("event_groups", queue, func(ctx context.Context) ([]prometheus.Metric, error) { return readEventGroups(ctx, q, queue) })
 }
 
 func readQueue(ctx context.Context, q *bullgo.Queue, queue string) ([]prometheus.Metric, error) {
