@@ -51,15 +51,16 @@ func (e Event) endsJob() bool { return e.Name == "completed" || e.Name == "faile
 
 // wait returns the event that ends the job.
 func (q *Queue) wait(ctx context.Context, id string) (Event, error) {
-	if end, err := q.lookAt(ctx, id); err != nil || end.endsJob() {
-		return end, err
+	first, err := q.lookAt(ctx, id)
+	if err != nil || first.endsJob() {
+		return first, err
 	}
 	watch, events := q.waits.join(q, id)
 	defer q.waits.leave(watch, id, events)
 
 	recheck := time.NewTimer(lastRecheck)
 	defer recheck.Stop()
-	var seen eventID
+	seen, _ := parseEventID(first.ID)
 	for ready, pause := watch.ready, firstRecheck; ; pause = min(2*pause, lastRecheck) {
 		select {
 		case <-ctx.Done():

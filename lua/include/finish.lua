@@ -33,7 +33,10 @@ local function moveAll(q, outcomes, stored, answers, rules, worker)
   -- last one first, which keeps their order.
   for i = #outcomes, 1, -1 do
     local move = stored[i] and outcomes[i][1]
-    if move and answers[i] == 'park' then
+    -- A job that was cancelled while it ran has nothing to wait for.
+    if move == 'await' and stored[i][4] then
+      rare().giveBack(q, outcomes[i], stored[i])
+    elseif move and answers[i] == 'park' then
       rare().park(q, outcomes[i][2])
     elseif move == 'return' or move == 'unclaim' or move == 'limit' then
       rare().giveBack(q, outcomes[i], stored[i])
