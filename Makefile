@@ -8,7 +8,7 @@ NEED := scripts/need.sh
 # Most tests wait on servers, so more run at once than there are cores.
 GOTEST := BULLGO_TEST_REQUIRE=1 go test -race -count=1 -parallel 8 -timeout 20m
 
-.PHONY: help demo test test-servers lint bench dist
+.PHONY: help demo test test-servers soak lint bench dist
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "  make %-13s %s\n", $$1, $$2 }' Makefile
@@ -23,6 +23,11 @@ test: ## Run the tests with -race against real servers (PKG=./lock TESTARGS='-ru
 test-servers: ## Run them on Redis 6.2, 7 and 8 and Valkey (or SERVERS='path path')
 	@$(NEED) cc node postgres promtool faketime
 	scripts/each-server.sh env $(GOTEST) $(PKG) $(TESTARGS)
+
+soak: ## Kill workers for 4 minutes, then check every job (SOAKARGS='-seed 7')
+	@$(NEED) redis node postgres
+	cd test/soak && BULLGO_TEST_REQUIRE=1 go test -count=1 -timeout 1h -run 'TestSoak$$' \
+		-jobs 100000 -kills 300 -span 220s $(SOAKARGS)
 
 lint: ## Lint the Go, Lua, JavaScript and shell, tests too
 	@$(NEED) golangci-lint luacheck node shellcheck

@@ -1,0 +1,271 @@
+//go:build unix
+
+package soak_test
+
+import (
+	"context"
+	"database/sql"
+	"regexp"
+	"slices"
+	"strconv"
+	"strings"
+	"sync"
+	"testing"
+	"time"
+
+	_ "github.com/jackc/pgx/v5/stdlib"
+	"github.com/redis/go-redis/v9"
+
+	"github.com/bullgo/runtime/idempotency"
+	"github.com/bullgo/runtime/internal/testenv"
+)
+
+// Nothing in effects is unique, so a repeat shows as a second row. The trigger runs inside COMMIT: it makes some
+// commits fail, and others so slow that an acknowledgement which did not wait for them would be far ahead.
+const schema = `
+	CREATE TABLE effects (id bigserial, job text NOT NULL, name text NOT NULL);
+	CREATE INDEX ON effects (id);
+	CREATE FUNCTION at_commit() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN
+		IF NEW.name = 'refused-commit' THEN RAISE 'planned failure'; END IF;
+		PERFORM pg_sleep(0.1);
+		RETURN NULL;
+	END $$;
+	CREATE CONSTRAINT TRIGGER at_commit AFTER INSERT ON effects INITIALLY DEFERRED
+		FOR EACH ROW WHEN (NEW.name LIKE '%-commit') EXECUTE FUNCTION at_commit()`
+
+// A job's result is the name of the row that it inserted. effectName is the same in SQL.
+var resultPattern = regexp.MustCompile(`effect (\d+) of (\w+)\.`)
+
+const effectName = `'effect ' || id || ' of ' || job || '.'`
+
+// The rules of the ledger, by how they are broken.
+const (
+	lost          = "accepted, but not in Redis"
+	unended       = "not ended"
+	endedTwice    = "both completed and failed"
+	noEffect      = "completed without an effect"
+	repeated      = "completed with several effects"
+	wrongResult   = "completed with the result of work that was rolled back"
+	failedEffect  = "failed with an effect"
+	early         = "acknowledged before its commit"
+	unchecked     = "completed by a request that was not checked"
+	aheadOfChild  = "completed though a child did not"
+	neverAccepted = "has an effect, but was never accepted"
+)
+
+// A ledger compares three records that know nothing of each other: the jobs that producers saw accepted, their hashes
+// in Redis, of which none is ever removed, and the rows in PostgreSQL. It does not use the event stream.
+type ledger struct {
+	dsn      string
+	db       *sql.DB
+	rdb      *redis.Client
+	accepted []string
+
+	mu sync.Mutex
+	// committed has each result that was sent to Redis, and whether its row was committed every time.
+	committed map[string]bool
+}
+
+func key(name string) string { return "bull:" + queueName + ":" + name }
+
+func newLedger(t *testing.T, server *testenv.RedisServer) *ledger {
+	l := &ledger{dsn: testenv.Postgres(t), rdb: server.Client(t), committed: map[string]bool{}}
+	var err error
+	l.db, err = sql.Open("pgx", l.dsn)
+	ok(t, err)
+	t.Cleanup(func() { ok(t, l.db.Close()) })
+	l.db.SetMaxIdleConns(4 * fleetSize)
+	_, err = l.db.Exec(schema)
+	ok(t, err)
+	store, err := idempotency.NewSQL(l.db, idempotency.Postgres, idempotency.Config{})
+	ok(t, err)
+	ok(t, store.Migrate(t.Context()))
+	return l
+}
+
+func isAcknowledgement(r testenv.Request) bool { return resultPattern.Match(r.Raw) }
+
+// observe shows fn each request before the proxy passes it on.
+func observe(p *testenv.Proxy, fn func(testenv.Request)) {
+	p.DropReply(func(r testenv.Request) bool { fn(r); return false }, testenv.Always)
+}
+
+// startProxy returns a way to Redis on which each acknowledgement waits until PostgreSQL has said, on another
+// connection, whether the job's row is committed. That shows the order of the two without comparing clocks.
+func (l *ledger) startProxy(t *testing.T, server *testenv.RedisServer) *testenv.Proxy {
+	p := testenv.StartProxy(t, server.Addr)
+	observe(p, func(r testenv.Request) {
+		results := resultPattern.FindAllStringSubmatch(string(r.Raw), -1)
+		if len(results) == 0 {
+			return
+		}
+		ids := make([]int, len(results))
+		for i, result := range results {
+			ids[i] = number(result[1])
+		}
+		var visible string
+		const query = "SELECT coalesce(string_agg(" + effectName + ", ''), '') FROM effects WHERE id = ANY($1)"
+		if err := l.db.QueryRowContext(context.Background(), query, ids).Scan(&visible); err != nil {
+			t.Errorf("check an acknowledgement: %v", err)
+		}
+		l.mu.Lock()
+		defer l.mu.Unlock()
+		for _, result := range results {
+			if before, seen := l.committed[result[0]]; before || !seen {
+				l.committed[strings.Clone(result[0])] = strings.Contains(visible, result[0])
+			}
+		}
+	})
+	return p
+}
+
+// awaitEnd waits until all jobs have ended, or none has for a long time. Then the ledger says which are left.
+func (l *ledger) awaitEnd(t *testing.T) {
+	most := 0
+	for since := time.Now(); most < len(l.accepted) && time.Since(since) < testenv.Patience; time.Sleep(100 * time.Millisecond) {
+		if ended := int(l.rdb.ZCard(t.Context(), key("completed")).Val() + l.rdb.ZCard(t.Context(), key("failed")).Val()); ended > most {
+			most, since = ended, time.Now()
+		}
+	}
+}
+
+// A book is what the ledger found.
+type book struct {
+	accepted, completed, effects, acknowledgements int
+	// redeliveries are claims that did not end an attempt: they stalled, or were handed back or postponed.
+	retries, redeliveries, stalls int
+	// failures counts the failed jobs by cause.
+	failures map[string]int
+	// breaches lists the jobs by the rule that they break.
+	breaches map[string][]string
+}
+
+// entry is a job as Redis has it.
+type entry struct {
+	Name     string `redis:"name"`
+	Result   string `redis:"returnvalue"`
+	Reason   string `redis:"failedReason"`
+	Parent   string `redis:"parentKey"`
+	Claims   int    `redis:"ats"`
+	Attempts int    `redis:"atm"`
+	Stalls   int    `redis:"stc"`
+}
+
+// read must be called when no worker is running.
+func (l *ledger) read(t *testing.T) book {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	b := book{accepted: len(l.accepted), acknowledgements: len(l.committed), failures: map[string]int{}, breaches: map[string][]string{}}
+	breach := func(rule, id string, broken bool) {
+		if broken {
+			b.breaches[rule] = append(b.breaches[rule], id)
+		}
+	}
+	completed, failed := l.members(t, "completed"), l.members(t, "failed")
+	pending := l.members(t, "wait", "paused", "active", "delayed", "prioritized", "waiting-children")
+	effects, entries := l.effects(t), l.entries(t)
+
+	for i, id := range l.accepted {
+		job, rows := entries[i], effects[id]
+		delete(effects, id)
+		b.effects += len(rows)
+		b.retries += max(job.Attempts-1, 0)
+		b.redeliveries += job.Claims - job.Attempts
+		b.stalls += job.Stalls
+		switch {
+		case job.Name == "":
+			breach(lost, id, true)
+		case pending[id] || !completed[id] && !failed[id]:
+			breach(unended, id, true)
+		case completed[id]:
+			b.completed++
+			result := strings.Trim(job.Result, `"`)
+			_, checked := l.committed[result]
+			breach(endedTwice, id, failed[id])
+			breach(noEffect, id, len(rows) == 0)
+			breach(repeated, id, len(rows) > 1)
+			breach(wrongResult, id, len(rows) > 0 && !slices.Contains(rows, result))
+			breach(unchecked, id, !checked)
+		default:
+			b.failures[cause(job.Reason)]++
+			parent := strings.TrimPrefix(job.Parent, key(""))
+			breach(failedEffect, id, len(rows) > 0)
+			breach(aheadOfChild, parent, completed[parent])
+		}
+	}
+	for id := range effects {
+		breach(neverAccepted, id, true)
+	}
+	for result, committed := range l.committed {
+		breach(early, resultPattern.FindStringSubmatch(result)[2], !committed)
+	}
+	return b
+}
+
+func cause(reason string) string {
+	switch {
+	case strings.Contains(reason, "planned failure"):
+		return "as planned"
+	case strings.Contains(reason, "stalled more than"):
+		return "stalled twice"
+	case strings.Contains(reason, "child"):
+		return "a child failed"
+	}
+	return "an error in the last attempt"
+}
+
+// members returns the ids in some of the queue's lists and sorted sets.
+func (l *ledger) members(t *testing.T, names ...string) map[string]bool {
+	set := map[string]bool{}
+	for _, name := range names {
+		read := l.rdb.ZRange
+		if l.rdb.Type(t.Context(), key(name)).Val() == "list" {
+			read = l.rdb.LRange
+		}
+		ids, err := read(t.Context(), key(name), 0, -1).Result()
+		ok(t, err)
+		for _, id := range ids {
+			set[id] = true
+		}
+	}
+	return set
+}
+
+func (l *ledger) entries(t *testing.T) []entry {
+	var entries []entry
+	for ids := range slices.Chunk(l.accepted, 1000) {
+		hashes, err := l.rdb.Pipelined(t.Context(), func(pipe redis.Pipeliner) error {
+			for _, id := range ids {
+				pipe.HGetAll(t.Context(), key(id))
+			}
+			return nil
+		})
+		ok(t, err)
+		for _, hash := range hashes {
+			var e entry
+			ok(t, hash.(*redis.MapStringStringCmd).Scan(&e))
+			entries = append(entries, e)
+		}
+	}
+	return entries
+}
+
+// effects returns the names of each job's rows.
+func (l *ledger) effects(t *testing.T) map[string][]string {
+	rows, err := l.db.QueryContext(t.Context(), "SELECT job, "+effectName+" FROM effects")
+	ok(t, err)
+	defer rows.Close()
+	effects := map[string][]string{}
+	for rows.Next() {
+		var job, name string
+		ok(t, rows.Scan(&job, &name))
+		effects[job] = append(effects[job], name)
+	}
+	ok(t, rows.Err())
+	return effects
+}
+
+func number(digits string) int {
+	n, _ := strconv.Atoi(digits) // The pattern has checked them.
+	return n
+}

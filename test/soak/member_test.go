@@ -1,0 +1,89 @@
+//go:build unix
+
+package soak_test
+
+import (
+	"fmt"
+	"net/url"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strings"
+	"sync/atomic"
+	"syscall"
+	"testing"
+
+	"github.com/bullgo/runtime/internal/testenv"
+)
+
+// A member is a place in the fleet: one worker process after another, behind proxies of their own.
+type member struct {
+	t               *testing.T
+	redis, postgres *testenv.Proxy
+	process         *testenv.Process
+	argv            []string
+	events, log     *os.File
+	// acknowledgements counts the requests that complete jobs.
+	acknowledgements atomic.Int64
+}
+
+func newMember(t *testing.T, n int, server *testenv.RedisServer, l *ledger) *member {
+	db, err := url.Parse(l.dsn)
+	ok(t, err)
+	m := &member{
+		t: t, redis: l.startProxy(t, server), postgres: testenv.StartProxy(t, db.Host),
+		events: createArtifact(t, fmt.Sprintf("worker-%d.events", n)), log: createArtifact(t, fmt.Sprintf("worker-%d.log", n)),
+	}
+	observe(m.redis, func(r testenv.Request) {
+		if isAcknowledgement(r) {
+			m.acknowledgements.Add(1)
+		}
+	})
+	db.Host = m.postgres.Addr
+	m.argv = []string{
+		testenv.Build(t, "./test/soak/worker"), "-redis", m.redis.Addr, "-postgres", db.String(), "-queue", queueName,
+		"-lock", lockDuration.String(), fmt.Sprint("-markers=", *markers),
+	}
+	m.start()
+	return m
+}
+
+// createArtifact makes a file that go test -artifacts keeps.
+func createArtifact(t *testing.T, name string) *os.File {
+	file, err := os.Create(filepath.Join(t.ArtifactDir(), name))
+	ok(t, err)
+	t.Cleanup(func() { _ = file.Close() }) // Only the workers write to it.
+	return file
+}
+
+func (m *member) start() {
+	cmd := exec.Command(m.argv[0], m.argv[1:]...)
+	cmd.Stdout, cmd.Stderr = m.events, m.log
+	m.process = testenv.Start(m.t, cmd)
+}
+
+func (m *member) replace() {
+	m.process.Kill()
+	m.start()
+}
+
+// awaitWork waits for more acknowledgements than a worker that is gone can have left on their way.
+func (m *member) awaitWork() { m.awaitAcknowledgements(3) }
+
+func (m *member) awaitAcknowledgements(n int64) {
+	goal := m.acknowledgements.Load() + n
+	testenv.Eventually(m.t, m.process.String()+" completes jobs", func() bool { return m.acknowledgements.Load() >= goal })
+}
+
+// retire stops the last worker, and counts what all of them reported.
+func (m *member) retire(events *tally) {
+	m.process.Signal(m.t, syscall.SIGTERM)
+	if status := m.process.Wait(m.t); status != 0 {
+		m.t.Errorf("%s exited with status %d", m.process, status)
+	}
+	words, err := os.ReadFile(m.events.Name())
+	ok(m.t, err)
+	for word := range strings.FieldsSeq(string(words)) {
+		events.add(word)
+	}
+}

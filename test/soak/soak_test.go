@@ -1,0 +1,162 @@
+//go:build unix
+
+// Package soak_test runs worker processes through a long mix of faults, and then checks a ledger of jobs and effects.
+// `make soak` starts it; docs/guarantees.md has the method.
+package soak_test
+
+import (
+	"flag"
+	"fmt"
+	"maps"
+	"math/rand/v2"
+	"os"
+	"slices"
+	"sync"
+	"testing"
+	"text/tabwriter"
+	"time"
+
+	"github.com/bullgo/runtime/internal/testenv"
+)
+
+var (
+	minJobs  = flag.Int("jobs", 0, "the least number of jobs; 0 skips the soak")
+	minKills = flag.Int("kills", 0, "the least number of workers killed; the other faults are in proportion")
+	span     = flag.Duration("span", time.Minute, "the time over which jobs and faults are spread, if the machine keeps up")
+	seed     = flag.Uint64("seed", 1, "decides each job and the order of faults; 0 draws one")
+	markers  = flag.Bool("markers", true, "false leaves out the idempotency markers, so that the ledger fails")
+)
+
+const (
+	queueName    = "soak"
+	lockDuration = 2 * time.Second
+	fleetSize    = 4
+)
+
+func TestMain(m *testing.M) { testenv.Main(m) }
+
+func TestSoak(t *testing.T) {
+	if *minJobs == 0 {
+		t.Skip("make soak runs it")
+	}
+	if *minJobs < 0 || *minKills < 1 || *span <= 0 {
+		t.Fatal("-jobs, -kills and -span must be positive")
+	}
+	if *seed == 0 {
+		*seed = rand.Uint64()
+	}
+	t.Logf("seed %d", *seed)
+
+	// Redis writes its log before it replies, so the end of its process loses nothing, even without a sync.
+	server := testenv.StartRedis(t, "--appendonly", "yes", "--appendfsync", "no", "--auto-aof-rewrite-min-size", "16mb")
+	l := newLedger(t, server)
+	faults := &tally{}
+	fleet := make([]*member, fleetSize)
+	for i := range fleet {
+		fleet[i] = newMember(t, i, server, l)
+	}
+	producers := newProducers(t, server, l)
+
+	start := time.Now()
+	var trouble, production sync.WaitGroup
+	rounds := (*minKills + fleetSize*killsPerRound - 1) / (fleetSize * killsPerRound)
+	for i, m := range fleet {
+		trouble.Go(func() { suffer(t, m, workerFaults, rounds, random("faults", i), faults) })
+	}
+	trouble.Go(func() { suffer(t, redisFaulter{t, server}, redisFaults, (rounds+1)/2, random("redis", 0), faults) })
+	calm := make(chan struct{})
+	production.Go(func() { producers.run(calm) })
+	trouble.Wait()
+	close(calm)
+	production.Wait()
+
+	l.awaitEnd(t)
+	events := &tally{}
+	for _, m := range fleet {
+		m.retire(events)
+	}
+	book := l.read(t)
+	report(book, faults, events, time.Since(start))
+
+	for _, rule := range slices.Sorted(maps.Keys(book.breaches)) {
+		jobs := book.breaches[rule]
+		t.Errorf("%s: %d jobs, such as %q", rule, len(jobs), jobs[:min(len(jobs), 10)])
+	}
+	// Some 4 in 100 are meant to fail. A run in which most did would keep the rules and show nothing.
+	if book.completed < book.accepted*9/10 {
+		t.Errorf("only %d of %d jobs completed", book.completed, book.accepted)
+	}
+	if *markers && events.get("duplicate") == 0 {
+		t.Error("no job was delivered again after its commit, so the markers were not tested")
+	}
+}
+
+// random returns the source for one part of the run, which thus does not depend on the timing of the others.
+func random(part string, n int) *rand.Rand {
+	var key [32]byte
+	copy(key[:], fmt.Sprintf("%x %x %s", *seed, n, part))
+	return rand.New(rand.NewChaCha8(key))
+}
+
+func report(b book, faults, events *tally, took time.Duration) {
+	out := tabwriter.NewWriter(os.Stdout, 0, 0, 2, ' ', 0)
+	defer out.Flush()
+	row := func(what string, figure any) { fmt.Fprintf(out, "%s\t%v\n", what, figure) }
+	rows := func(what string, parts map[string]int) {
+		total := 0
+		for _, n := range parts {
+			total += n
+		}
+		row(what, total)
+		for _, part := range slices.Sorted(maps.Keys(parts)) {
+			row("  "+part, parts[part])
+		}
+	}
+	row("seed", *seed)
+	row("time", took.Round(time.Second))
+	row("jobs accepted", b.accepted)
+	row("jobs completed", b.completed)
+	rows("jobs failed", b.failures)
+	row("effects", b.effects)
+	row("acknowledgements checked", b.acknowledgements)
+	row("retries", b.retries)
+	row("redeliveries", b.redeliveries)
+	row("stalls", b.stalls)
+	row("locks lost by a live worker", events.get("lock-lost"))
+	row("duplicates suppressed", events.get("duplicate"))
+	row("kills", faults.get(killed)+faults.get(killedUnacknowledged))
+	rows("faults", faults.counts)
+	breaches := map[string]int{}
+	for rule, jobs := range b.breaches {
+		breaches[rule] = len(jobs)
+	}
+	rows("breaches of the ledger", breaches)
+}
+
+// A tally counts events by name.
+type tally struct {
+	mu     sync.Mutex
+	counts map[string]int
+}
+
+func (c *tally) add(name string) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.counts == nil {
+		c.counts = map[string]int{}
+	}
+	c.counts[name]++
+}
+
+func (c *tally) get(name string) int {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return c.counts[name]
+}
+
+func ok(t testing.TB, err error) {
+	t.Helper()
+	if err != nil {
+		t.Fatal(err)
+	}
+}
