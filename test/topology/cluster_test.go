@@ -27,8 +27,8 @@ func TestSlotMovesKeyByKeyWhileLongJobsKeepTheirLocks(t *testing.T) {
 		m.Move(t, tr.key(id))
 	}
 	time.Sleep(shortLock * 3 / 2)
-	for m.Step(t, 1) {
-		time.Sleep(time.Millisecond)
+	for range 100 {
+		m.Step(t, 1)
 	}
 	m.Finish(t)
 	tr.finishUnharmed(t)

@@ -13,16 +13,19 @@ const shortLock = 4 * time.Second
 
 func TestSentinel(t *testing.T) {
 	t.Parallel()
-	testFailovers(t, sentinelDeployment(testenv.StartSentinel(t)))
+	testDeployment(t, sentinelDeployment(testenv.StartSentinel(t)))
 }
 
 func TestCluster(t *testing.T) {
 	t.Parallel()
-	testFailovers(t, clusterDeployment(testenv.StartCluster(t, 1)))
+	testDeployment(t, clusterDeployment(testenv.StartCluster(t, 1)))
 }
 
-// testFailovers runs its steps in turn on the same servers, of which the last step leaves no replica.
-func testFailovers(t *testing.T, d deployment) {
+// testDeployment runs its steps in turn on the same servers, of which the last step leaves no replica.
+func testDeployment(t *testing.T, d deployment) {
+	t.Run("FlowAndReplay", func(t *testing.T) { testFlowAndReplay(t, d) })
+	t.Run("Administration", func(t *testing.T) { testAdministration(t, d) })
+
 	t.Run("PlannedFailoverCostsNothing", func(t *testing.T) {
 		tr := startTraffic(t, d, bullgo.WorkerConfig{})
 		tr.startLongJobs(t, 4)
@@ -32,11 +35,19 @@ func testFailovers(t *testing.T, d deployment) {
 
 	t.Run("KilledPrimaryLosesOnlyWhatItHadNotReplicated", func(t *testing.T) {
 		tr := startTraffic(t, d, bullgo.WorkerConfig{LockDuration: shortLock})
-		tr.startLongJobs(t, 4)
-		replicated := tr.adds()
-		d.replica(t).WaitSynced(t, d.primary(t))
-		d.killPrimary(t)
-		firstOnSurvivor := tr.number()
-		tr.finish(t, func(n int) bool { return !replicated[n] && n < firstOnSurvivor })
+		tr.finishAfterLosingPrimary(t, func() { d.killPrimary(t) })
 	})
+}
+
+// finishAfterLosingPrimary excuses only the jobs that were added between a moment at which the replica had everything
+// and the end of the failover.
+func (tr *traffic) finishAfterLosingPrimary(t *testing.T, lose func()) {
+	t.Helper()
+	tr.startLongJobs(t, 4)
+	replicated := tr.adds()
+	tr.awaitOutbox(t)
+	tr.replica(t).WaitSynced(t, tr.primary(t))
+	lose()
+	firstOnSurvivor := tr.number()
+	tr.finish(t, func(n int) bool { return !replicated[n] && n < firstOnSurvivor })
 }

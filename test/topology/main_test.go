@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/redis/go-redis/v9"
+	"github.com/redis/go-redis/v9/logging"
 
 	"github.com/bullgo/runtime/internal/testenv"
 )
@@ -17,7 +18,10 @@ import (
 // tag keeps all of the tests' queues in one Cluster slot.
 const tag = "{shop}"
 
-func TestMain(m *testing.M) { testenv.Main(m) }
+func TestMain(m *testing.M) {
+	logging.Disable() // go-redis reports every connection that a dead server refuses.
+	testenv.Main(m)
+}
 
 // A deployment is a Sentinel set or a Cluster.
 type deployment struct {

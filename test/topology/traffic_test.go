@@ -2,9 +2,11 @@ package topology_test
 
 import (
 	"context"
+	"encoding/base64"
 	"errors"
 	"maps"
 	"strconv"
+	"strings"
 	"sync"
 	"testing"
 	"time"
@@ -19,11 +21,15 @@ import (
 // traffic is a producer and two workers, each with a client of its own, that keep a queue busy. Jobs are numbered.
 type traffic struct {
 	deployment
+	*companions
 	queue   *bullgo.Queue
 	workers []*workertest.Worker
 	// release lets the jobs named "long" end.
 	release func()
 	stop    func()
+	// waiter waits for one of those jobs.
+	waiter *bullgo.Queue
+	waits  sync.WaitGroup
 
 	mu sync.Mutex
 	// accepted is false for a job whose add was refused.
@@ -35,10 +41,13 @@ type traffic struct {
 
 func startTraffic(t *testing.T, d deployment, cfg bullgo.WorkerConfig) *traffic {
 	prefix := newPrefix(t)
-	newQueue := func() *bullgo.Queue { return workertest.Queue(t, d.client(t), prefix, "orders") }
+	newQueue := func(name string) *bullgo.Queue {
+		return of(bullgo.NewQueue(d.client(t), name, bullgo.QueueConfig{Prefix: prefix, MaxEvents: 1_000_000})).must(t)
+	}
 	released := make(chan struct{})
 	tr := &traffic{
-		deployment: d, queue: newQueue(), release: sync.OnceFunc(func() { close(released) }),
+		deployment: d, companions: startCompanions(t, newQueue, d),
+		queue: newQueue("orders"), waiter: newQueue("orders"), release: sync.OnceFunc(func() { close(released) }),
 		accepted: map[int]bool{}, successes: map[int]int{},
 	}
 	handler := bullgo.Func(func(ctx context.Context, job *bullgo.Job, n int) error {
@@ -60,9 +69,10 @@ func startTraffic(t *testing.T, d deployment, cfg bullgo.WorkerConfig) *traffic 
 	})
 	cfg.Concurrency, cfg.StalledInterval, cfg.MaxStalledCount = 30, 500*time.Millisecond, 100
 	for range 2 {
-		tr.workers = append(tr.workers, workertest.Start(t, newQueue(), handler, cfg))
+		tr.workers = append(tr.workers, workertest.Start(t, newQueue("orders"), handler, cfg))
 	}
 	t.Cleanup(tr.release)
+	t.Cleanup(tr.waits.Wait)
 	tr.stop = background(t, func(ctx context.Context) {
 		for round := 0; ctx.Err() == nil; round++ {
 			tr.produce(t.Context(), round)
@@ -95,6 +105,9 @@ func (tr *traffic) produce(ctx context.Context, round int) {
 		parent, child := tr.number(), tr.number()
 		_, err := tr.queue.AddFlow(ctx, bullgo.Flow{Name: "parent", Data: parent, Children: []bullgo.Flow{{Name: "child", Data: child}}})
 		tr.noteAdd(ctx, err, parent, child)
+	case 4:
+		n := tr.number()
+		tr.noteAdd(ctx, tr.enqueue(ctx, n), n)
 	default:
 		tr.add(ctx, "plain", nil)
 	}
@@ -151,7 +164,7 @@ func (tr *traffic) awaitProgress(t *testing.T) {
 	}
 }
 
-// startLongJobs returns the ids of n jobs that are running, and run until tr.release.
+// startLongJobs returns the ids of n jobs that are running, and run until tr.release. The first is waited for.
 func (tr *traffic) startLongJobs(t *testing.T, n int) []string {
 	t.Helper()
 	rdb := tr.primary(t).Client(t)
@@ -162,6 +175,15 @@ func (tr *traffic) startLongJobs(t *testing.T, n int) []string {
 	for _, id := range ids {
 		testenv.Eventually(t, "a long job is locked", func() bool { return rdb.Exists(t.Context(), tr.key(id+":lock")).Val() == 1 })
 	}
+	tr.waits.Go(func() {
+		if _, err := tr.waiter.Wait(t.Context(), ids[0]); err != nil {
+			t.Error(err)
+		}
+	})
+	reader := base64.StdEncoding.EncodeToString([]byte(tr.queue.Name())) + ":qe"
+	testenv.Eventually(t, "the wait reads events, beside the event loop and the event group", func() bool {
+		return strings.Count(rdb.ClientList(t.Context()).Val(), tr.queue.Prefix()+":"+reader) == 3
+	})
 	return ids
 }
 
@@ -174,6 +196,7 @@ func (tr *traffic) finish(t *testing.T, mayBeLost func(n int) bool) {
 	tr.awaitProgress(t)
 	tr.release()
 	tr.stop()
+	tr.awaitOutbox(t)
 	ctx, rdb := t.Context(), tr.primary(t).Client(t)
 	testenv.Eventually(t, "no job is left to run", func() bool {
 		left, err := rdb.Exists(ctx, tr.key("wait"), tr.key("active"), tr.key("delayed"), tr.key("prioritized"),
@@ -183,6 +206,9 @@ func (tr *traffic) finish(t *testing.T, mayBeLost func(n int) bool) {
 	for _, w := range tr.workers {
 		ok(t, w.Stop())
 	}
+
+	tr.waits.Wait()
+	tr.check(t, of(rdb.ZRange(ctx, tr.key("completed"), 0, -1).Result()).must(t))
 
 	stored := tr.completedJobs(t, rdb)
 	for n, accepted := range tr.adds() {
