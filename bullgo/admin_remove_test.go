@@ -160,7 +160,7 @@ func TestObliterateLeavesNoKey(t *testing.T) {
 		abroad := flowNode("child")
 		abroad.Queue = "other"
 		got(q.AddFlow(ctx, flowNode("parent", abroad)))(t)
-		wantErr(t, rdb.RPopLPush(ctx, workertest.Key(q, "wait"), workertest.Key(q, "active")).Err(), nil)
+		wantErr(t, rdb.LMove(ctx, workertest.Key(q, "wait"), workertest.Key(q, "active"), "RIGHT", "LEFT").Err(), nil)
 		wantErr(t, rdb.Set(ctx, workertest.Key(q, "2:lock"), "token", 0).Err(), nil)
 
 		before := got(q.Counts(ctx))(t)

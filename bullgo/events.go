@@ -134,7 +134,7 @@ func (q *Queue) PastEvents(ctx context.Context, afterID string) iter.Seq2[Event,
 // any outage and goes on where it was. An error, such as a refusal by Redis, ends the sequence.
 //
 // The stream is trimmed whatever its readers have seen, so a loop that falls behind by more than
-// [Settings.MaxEvents] misses events, and is not told.
+// [Settings.MaxEvents] misses events, and is not told. An [EventGroup] is.
 func (q *Queue) Events(ctx context.Context, afterID string) iter.Seq2[Event, error] {
 	var invalid error
 	if afterID == "" {

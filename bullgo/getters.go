@@ -208,11 +208,12 @@ func (q *Queue) readDependencies(ctx context.Context, id string) (deps Dependenc
 
 // members finishes a scan in which each member takes width items, and sorts them.
 func members(ctx context.Context, scan *redis.ScanCmd, width int) ([]string, error) {
-	found, items := map[string]bool{}, scan.Iterator()
-	for i := 0; items.Next(ctx); i++ {
-		if i%width == 0 {
-			found[items.Val()] = true
+	found, items, n := map[string]bool{}, scan.Iterator(), 0
+	for item := range items.Vals(ctx) {
+		if n%width == 0 {
+			found[item] = true
 		}
+		n++
 	}
 	return slices.Sorted(maps.Keys(found)), items.Err()
 }

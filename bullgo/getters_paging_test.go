@@ -128,7 +128,7 @@ func TestJobDeepInALongLineIsFound(t *testing.T) {
 
 func TestBacklogCountsFromWhenAJobCouldRun(t *testing.T) {
 	onBothServers(t, func(t *testing.T, q *bullgo.Queue, _ *redis.Client) {
-		ago := func(hours time.Duration) time.Time { return time.Now().Add(-hours * time.Hour) }
+		ago := func(hours int) time.Time { return time.Now().Add(-time.Duration(hours) * time.Hour) }
 		want := func(runnable, hours int) {
 			t.Helper()
 			b := got(q.Backlog(t.Context()))(t)
