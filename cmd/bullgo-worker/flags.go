@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"os"
@@ -99,7 +100,7 @@ func parseDuration(text string) (time.Duration, error) {
 		// Written as hours, so that ParseDuration checks the range.
 		n, _ := strconv.ParseFloat(parts[1], 64)
 		days, daysErr = time.ParseDuration(strconv.FormatFloat(24*n, 'f', -1, 64) + "h")
-		text = parts[2] + "0s"
+		text = cmp.Or(parts[2], "0")
 	}
 	rest, err := time.ParseDuration(text)
 	if daysErr != nil || err != nil || days+rest < 0 {

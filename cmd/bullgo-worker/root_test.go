@@ -16,3 +16,13 @@ func TestMisplacedAddressKeepsItsPassword(t *testing.T) {
 	wantText(t, out, "unknown command", "redis://***@db")
 	wantNoText(t, out, "hunter2")
 }
+
+func TestCompletion(t *testing.T) {
+	t.Parallel()
+	c := offlineCLI(t)
+	for _, shell := range []string{"bash", "zsh", "fish"} {
+		wantText(t, c.ok("completion", shell), "bullgo-worker", "__complete")
+	}
+	wantText(t, c.ok("__complete", "ru"), "run\t")
+	wantText(t, c.ok("__complete", "run", "--log-format", ""), "json")
+}

@@ -65,6 +65,10 @@ func parse(raw string) (address, error) {
 	if at := queryPattern.FindStringIndex(rest); at != nil {
 		rest, query = rest[:at[0]], rest[at[0]+1:]
 	}
+	if strings.Contains(query, "@") {
+		// The ? may be inside a password, whose pieces would then be taken for a host and be shown.
+		return a, errors.New("it has an @ after its ?; in a password, write ? as %3F and @ as %40")
+	}
 	if at := strings.LastIndex(rest, "@"); at >= 0 && (a.topology != socket || !strings.ContainsAny(rest[:1], "/.")) {
 		user, password, both := strings.Cut(rest[:at], ":")
 		if !both {

@@ -18,7 +18,7 @@ var addresses = map[string]string{
 	"app:pw@db:7000":                               "redis://db:7000 app:pw :",
 	"REDIS://:pw@db/":                              "redis://db:6379 :pw :",
 	"redis://pw@db?db=2&dial_timeout=3s":           "redis://db:6379/2 :pw :",
-	"redis://db?password=a+b@c":                    "redis://db:6379 :a+b@c :",
+	"redis://db?password=a+b%40c":                  "redis://db:6379 :a+b@c :",
 	"rediss://app:p%40ss%2F@db:6380/1":             "rediss://db:6380/1 app:p@ss/ :",
 	"valkeys://db?skip_verify=true":                "rediss://db:6379 : :",
 	"redis://app:a/b#c?d@e:f%=@db":                 "redis://db:6379 app:a/b#c?d@e:f%= :",
@@ -48,6 +48,7 @@ var mistakes = map[string]string{
 	"redis+sentinel://a/m?replica_only=1": "replicas",
 	"unix://":                             "path",
 	"redis://:secret@db?colour=red":       "colour",
+	"redis://:a@secret?master_name=b@db":  "%40",
 	"redis://:12?secret=x@db":             "%3F",
 	"redis://db?password=a&secret":        "%26",
 }

@@ -48,9 +48,9 @@ func Parse(raw string, opts Options) (*Target, error) {
 		a.query.Del("skip_verify")
 	}
 	if _, err := t.constructor(); err != nil {
-		if strings.Contains(raw[strings.Index(raw, "?")+1:], "@") || strings.Contains(raw, "password=") {
+		if strings.Contains(raw, "password=") {
 			// What go-redis quotes may be a piece of a password.
-			err = errors.New("an option is unknown or malformed; in a password, write ? as %3F and & as %26")
+			err = errors.New("an option is unknown or malformed; in a password, write & as %26")
 		}
 		return nil, fmt.Errorf("the Redis address is not valid: %w", err)
 	}
