@@ -175,6 +175,7 @@ func (a *app) newWorkers(
 			return nil, usagef("%s", settingsAsFlags.Replace(err.Error()))
 		}
 		metrics.WatchWorker(q, w)
+		metrics.WatchQueue(q)
 		workers = append(workers, w)
 	}
 	return workers, nil
