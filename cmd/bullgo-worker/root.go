@@ -71,6 +71,9 @@ fault of the command line.`,
 	a.logging.register(root)
 	root.AddCommand(
 		newRunCommand(a),
+		newDemoCommand(a),
+		newRelayCommand(a),
+		newAuditCommand(a),
 		newVersionCommand(a),
 	)
 	return root

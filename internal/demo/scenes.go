@@ -36,9 +36,11 @@ var scenes = []scene{
 		want:   ending{bullgo.StateCompleted, 2, 1},
 	},
 	{
-		title:  "A job that can never succeed",
-		mishap: func(*stage, context.Context, string) error { return bullgo.Unrecoverable(errors.New("no such product")) },
-		want:   ending{bullgo.StateFailed, 1, 0},
+		title: "A job that can never succeed",
+		mishap: func(*stage, context.Context, string) error {
+			return bullgo.Unrecoverable(errors.New("no such product"))
+		},
+		want: ending{bullgo.StateFailed, 1, 0},
 	},
 	{
 		title:  "A worker that loses its lock",
