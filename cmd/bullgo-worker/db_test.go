@@ -70,7 +70,7 @@ func TestDatabaseFaultsAreClearAndKeepThePassword(t *testing.T) {
 	}
 	wantText(t, c.exits(exitUsage, "relay").Stderr(), `"db"`)
 	wantText(t, c.exits(exitFailure, "relay", "--db", empty).Stderr(), "--migrate")
-	wantText(t, c.exits(exitFailure, "audit", "-q", "mail", "--db", empty).Stderr(), "bullgo_")
+	wantText(t, c.exits(exitFailure, "audit", "-q", "mail", "--db", empty).Stderr(), "version 0 of bullgo's tables")
 	for _, address := range []string{
 		empty + ".typo",
 		"postgres://app:hunter2@" + closed + "/shop",
