@@ -24,6 +24,8 @@ type Health struct {
 	Ready bool
 	// Reason says what is wrong, or what the worker is waiting for.
 	Reason string
+	// Exchanging means that a call which claims or settles jobs is due or on its way, so Reason may be about to change.
+	Exchanging bool
 	// Running counts the jobs that the worker holds, and Abandoned those whose handlers ignore cancellation.
 	Running, Abandoned, Concurrency int
 }
@@ -77,7 +79,7 @@ func (w *Worker) Health() Health {
 	s := w.slots
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	h := Health{Live: true, Running: len(s.deliveries), Concurrency: s.concurrency}
+	h := Health{Live: true, Running: len(s.deliveries), Concurrency: s.concurrency, Exchanging: s.inFlight > 0 || s.hasWork()}
 	for d := range s.deliveries {
 		if d.currentPhase() == phaseAbandoned {
 			h.Abandoned++
