@@ -74,6 +74,9 @@ fault of the command line.`,
 		newDemoCommand(a),
 		newRelayCommand(a),
 		newAuditCommand(a),
+		newQueuesCommand(a), newJobsCommand(a), newJobCommand(a), newEventsCommand(a), newDoctorCommand(a),
+		newAddCommand(a), newRetryCommand(a), newCancelCommand(a), newReplayCommand(a), newRemoveCommand(a),
+		newPauseCommand(a), newResumeCommand(a), newCleanCommand(a),
 		newVersionCommand(a),
 	)
 	return root

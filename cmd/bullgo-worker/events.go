@@ -1,0 +1,63 @@
+package main
+
+import (
+	"context"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/bullgo/runtime/bullgo"
+)
+
+func newEventsCommand(a *app) *cobra.Command {
+	var follow bool
+	var after, jobID string
+	cmd := &cobra.Command{
+		Use:     "events",
+		Short:   "Print a queue's events",
+		Long:    "Print the events that a queue's stream still holds, oldest first, or follow new ones. --json prints one event a line.",
+		Example: "  bullgo-worker events --queue mail --job 42\n  bullgo-worker events --queue mail --follow --json",
+		Args:    cobra.NoArgs,
+	}
+	cmd.Flags().BoolVarP(&follow, "follow", "f", false, "print new events until interrupted")
+	cmd.Flags().StringVar(&after, "after", "", "start after the event with this `id`; 0 is before the oldest")
+	cmd.Flags().StringVar(&jobID, "job", "", "print only the events of the job with this `id`")
+	return a.queueCommand(cmd, func(ctx context.Context, q *bullgo.Queue, _ []string, asJSON bool) error {
+		read := q.PastEvents
+		if follow {
+			read = q.Events
+		} else if after == "" {
+			after = "0"
+		}
+		for e, err := range read(ctx, after) {
+			if err == nil && (jobID == "" || e.JobID == jobID) {
+				err = a.printEvent(e, asJSON)
+			}
+			if err != nil {
+				return err
+			}
+		}
+		return nil
+	})
+}
+
+func (a *app) printEvent(e bullgo.Event, asJSON bool) error {
+	if asJSON {
+		return a.printJSON(struct {
+			ID     string            `json:"id"`
+			Time   time.Time         `json:"time"`
+			Event  string            `json:"event"`
+			JobID  string            `json:"jobId,omitempty"`
+			Fields map[string]string `json:"fields,omitempty"`
+		}{e.ID, e.Time.UTC(), e.Name, e.JobID, e.Fields})
+	}
+	line := fmt.Sprintf("%s  %-17s %-8s", formatTime(e.Time), e.Name, e.JobID)
+	for _, name := range slices.Sorted(maps.Keys(e.Fields)) {
+		line += " " + name + "=" + shorten(e.Fields[name], 100)
+	}
+	return a.say("%s", strings.TrimRight(line, " "))
+}

@@ -1,0 +1,141 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/bullgo/runtime/bullgo"
+	"github.com/bullgo/runtime/idempotency"
+)
+
+// moment is one step in a job's life. Event is BullMQ's name for it, or "committed" or "trimmed".
+type moment struct {
+	Time   time.Time `json:"time,omitzero"`
+	Event  string    `json:"event"`
+	Detail string    `json:"detail"`
+}
+
+func readTimeline(ctx context.Context, q *bullgo.Queue, job *bullgo.Job) ([]moment, error) {
+	var events []bullgo.Event
+	for e, err := range q.PastEvents(ctx, "0") {
+		if err != nil {
+			return nil, err
+		}
+		if e.JobID != job.ID {
+			continue
+		}
+		if e.Name == "added" {
+			events = nil // Earlier ones were another job's, which had the same id.
+		}
+		events = append(events, e)
+	}
+
+	var timeline []moment
+	deliveries := 0
+	if !job.Timestamp.IsZero() && (len(events) == 0 || events[0].Name != "added") {
+		timeline = fromHash(job, events)
+		deliveries = job.AttemptsStarted
+		for _, e := range events {
+			if e.Name == "active" {
+				deliveries = max(deliveries-1, 0)
+			}
+		}
+	}
+	for i, e := range events {
+		if e.Name == "active" {
+			deliveries++
+		}
+		// A stall is a "waiting" event and then a "stalled" one.
+		partOfStall := i+1 < len(events) && events[i+1].Name == "stalled"
+		ranBefore := e.Fields["prev"] == "active" || (i > 0 && slices.Contains([]string{"active", "progress"}, events[i-1].Name))
+		if detail := describeEvent(e, deliveries, ranBefore, job); detail != "" && !partOfStall {
+			timeline = append(timeline, moment{e.Time.UTC(), e.Name, detail})
+		}
+	}
+	return timeline, nil
+}
+
+// fromHash tells what the job's fields know of the time whose events have been trimmed.
+func fromHash(job *bullgo.Job, events []bullgo.Event) []moment {
+	timeline := []moment{
+		{inJSONRange(job.Timestamp), "added", "added"},
+		{inJSONRange(job.Timestamp), "trimmed", "(events after this have been trimmed from the stream)"},
+	}
+	if len(events) == 0 && !job.ProcessedOn.IsZero() {
+		timeline = append(timeline, moment{inJSONRange(job.ProcessedOn), "active", fmt.Sprint("delivery ", job.AttemptsStarted)})
+	}
+	if len(events) == 0 && !job.FinishedOn.IsZero() {
+		timeline = append(timeline, moment{inJSONRange(job.FinishedOn), "finished", "finished"})
+	}
+	return timeline
+}
+
+func describeEvent(e bullgo.Event, deliveries int, ranBefore bool, job *bullgo.Job) string {
+	why := whyAgain(job, deliveries)
+	switch prev := e.Fields["prev"]; {
+	case e.Name == "active":
+		return fmt.Sprint("delivery ", deliveries)
+	case e.Name == "stalled":
+		return "stalled: its worker died or lost the lock, so it was put back"
+	case e.Name == "waiting" && ranBefore:
+		return "put back " + why
+	case e.Name == "waiting" && (prev == "failed" || prev == "completed"):
+		return "retried by hand, after it had " + prev
+	case e.Name == "waiting" && prev != "":
+		return "ready"
+	case e.Name == "waiting":
+		return ""
+	case e.Name == "delayed":
+		due, _ := strconv.ParseFloat(e.Fields["delay"], 64)
+		detail := "delayed until " + formatTime(time.UnixMilli(int64(due)))
+		if ranBefore {
+			detail += " " + why
+		}
+		return detail
+	case e.Name == "failed":
+		return "failed: " + shorten(e.Fields["failedReason"], 200)
+	case e.Name == "progress":
+		return "progress " + shorten(e.Fields["data"], 100)
+	}
+	return e.Name
+}
+
+// whyAgain explains the end of a delivery. Its event does not say whether an attempt was spent, but if every earlier
+// delivery has left a stack trace, the nth trace is the nth delivery's.
+func whyAgain(job *bullgo.Job, delivery int) string {
+	if delivery < 1 || delivery > len(job.StackTrace) || len(job.StackTrace) < job.AttemptsStarted-1 ||
+		(len(job.StackTrace) < job.AttemptsStarted && job.Result == nil && !job.FinishedOn.IsZero()) {
+		return "to run again (after a failed attempt, or a shutdown, rate limit or delay)"
+	}
+	firstLine, _, _ := strings.Cut(job.StackTrace[delivery-1], "\n")
+	return "for a retry after " + shorten(firstLine, 100)
+}
+
+func (a *app) addCommit(ctx context.Context, r *jobReport, database string) error {
+	db, err := a.openStore(ctx, database)
+	if err != nil {
+		return err
+	}
+	marker, err := db.Store.Marker(ctx, r.Key)
+	if errors.Is(err, idempotency.ErrNoMarker) {
+		r.Commit = "no marker: it has not committed, uses a business key, or the marker was pruned"
+		return nil
+	}
+	if err != nil {
+		return err
+	}
+	r.Commit = fmt.Sprintf("committed by job %s at %s, by the database's clock", marker.Job.ID, formatTime(marker.CommittedAt))
+	at := slices.IndexFunc(r.Timeline, func(m moment) bool {
+		return m.Time.After(marker.CommittedAt) || m.Event == "completed"
+	})
+	if at < 0 {
+		at = len(r.Timeline)
+	}
+	r.Timeline = slices.Insert(r.Timeline, at, moment{marker.CommittedAt.UTC(), "committed", "committed; later deliveries replay its result"})
+	return nil
+}

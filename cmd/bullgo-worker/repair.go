@@ -1,0 +1,204 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/bullgo/runtime/bullgo"
+)
+
+// jobOutcome is what a command did to one job.
+type jobOutcome struct {
+	ID     string `json:"id"`
+	Result string `json:"result,omitempty"`
+	Error  string `json:"error,omitempty"`
+}
+
+// eachJob applies act to every id, and fails at the end if any failed.
+func (a *app) eachJob(ids []string, asJSON bool, act func(id string) (result string, err error)) error {
+	var errs []error
+	for _, id := range ids {
+		result, err := act(id)
+		outcome := jobOutcome{ID: id, Result: result}
+		if err != nil {
+			outcome = jobOutcome{ID: id, Error: err.Error()}
+			errs = append(errs, err)
+		}
+		if asJSON {
+			errs = append(errs, a.printJSON(outcome))
+		} else if err == nil {
+			errs = append(errs, a.say("Job %s: %s.", id, result))
+		}
+	}
+	return errors.Join(errs...)
+}
+
+// reportCount says how many jobs were changed, also when the rest failed.
+func (a *app) reportCount(done string, n int, err error, asJSON bool) error {
+	if asJSON {
+		return errors.Join(err, a.printJSON(map[string]int{done: n}))
+	}
+	return errors.Join(err, a.say("Jobs %s: %d.", done, n))
+}
+
+func idsOrAll(all *bool) cobra.PositionalArgs {
+	return func(_ *cobra.Command, args []string) error {
+		if *all == (len(args) > 0) {
+			return errors.New("give either job ids or --all")
+		}
+		return nil
+	}
+}
+
+func newRetryCommand(a *app) *cobra.Command {
+	var all bool
+	var opts bullgo.RetryOptions
+	cmd := &cobra.Command{
+		Use:     "retry (ID... | --all)",
+		Short:   "Run failed or completed jobs again",
+		Example: "  bullgo-worker retry 42 43 --queue mail\n  bullgo-worker retry --all --queue mail",
+		Args:    idsOrAll(&all),
+	}
+	cmd.Flags().BoolVar(&all, "all", false, "retry every failed job")
+	cmd.Flags().BoolVar(&opts.ResetAttempts, "reset-attempts", false, "give each job all its attempts again, not just one")
+	cmd.MarkFlagsMutuallyExclusive("all", "reset-attempts")
+	confirm := a.yesFlag(cmd)
+	return a.queueCommand(cmd, func(ctx context.Context, q *bullgo.Queue, ids []string, asJSON bool) error {
+		if len(ids) > 0 {
+			return a.eachJob(ids, asJSON, func(id string) (string, error) { return "retried", q.Retry(ctx, id, opts) })
+		}
+		if err := confirm(ctx, "run every failed job of queue %s again", q.Name()); err != nil {
+			return err
+		}
+		n, err := q.RetryAll(ctx, bullgo.StateFailed)
+		return a.reportCount("retried", n, err, asJSON)
+	})
+}
+
+func newCancelCommand(a *app) *cobra.Command {
+	cmd := &cobra.Command{
+		Use:     "cancel ID...",
+		Short:   "Fail jobs without a retry, running or not",
+		Long:    "Fail jobs without a retry. A running Go handler is stopped within one heartbeat; one that has committed still completes.",
+		Example: "  bullgo-worker cancel 42 --queue mail",
+		Args:    cobra.MinimumNArgs(1),
+	}
+	confirm := a.yesFlag(cmd)
+	return a.queueCommand(cmd, func(ctx context.Context, q *bullgo.Queue, ids []string, asJSON bool) error {
+		if err := confirm(ctx, "cancel the jobs %v of queue %s", ids, q.Name()); err != nil {
+			return err
+		}
+		return a.eachJob(ids, asJSON, func(id string) (string, error) { return "cancellation requested", q.Cancel(ctx, id) })
+	})
+}
+
+func newRemoveCommand(a *app) *cobra.Command {
+	var opts bullgo.RemoveOptions
+	cmd := &cobra.Command{
+		Use:     "remove ID...",
+		Short:   "Delete jobs, with their children",
+		Example: "  bullgo-worker remove 42 --queue mail --yes",
+		Args:    cobra.MinimumNArgs(1),
+	}
+	cmd.Flags().BoolVar(&opts.KeepChildren, "keep-children", false, "leave the jobs' children")
+	confirm := a.yesFlag(cmd)
+	return a.queueCommand(cmd, func(ctx context.Context, q *bullgo.Queue, ids []string, asJSON bool) error {
+		if err := confirm(ctx, "delete the jobs %v of queue %s", ids, q.Name()); err != nil {
+			return err
+		}
+		return a.eachJob(ids, asJSON, func(id string) (string, error) { return "removed", q.Remove(ctx, id, opts) })
+	})
+}
+
+func newReplayCommand(a *app) *cobra.Command {
+	var all bool
+	cmd := &cobra.Command{
+		Use:     "replay (LETTER-ID... | --all)",
+		Short:   "Run the jobs of dead letters again",
+		Long:    "Run the jobs of dead letters again, under their original keys. --queue is the dead-letter queue. A second replay of a letter does nothing.",
+		Example: "  bullgo-worker replay 7 --queue mail-dead\n  bullgo-worker replay --all --queue mail-dead",
+		Args:    idsOrAll(&all),
+	}
+	cmd.Flags().BoolVar(&all, "all", false, "replay every letter that is waiting")
+	confirm := a.yesFlag(cmd)
+	return a.queueCommand(cmd, func(ctx context.Context, q *bullgo.Queue, ids []string, asJSON bool) error {
+		if len(ids) == 0 {
+			var err error
+			if ids, err = readyIDs(ctx, q); err != nil {
+				return err
+			}
+			if err := confirm(ctx, "replay the %d waiting letters of queue %s", len(ids), q.Name()); err != nil {
+				return err
+			}
+		}
+		return a.eachJob(ids, asJSON, func(id string) (string, error) {
+			added, err := q.Replay(ctx, id)
+			if added.Duplicate {
+				return "already replayed, as job " + added.ID, err
+			}
+			return "replayed as job " + added.ID, err
+		})
+	})
+}
+
+func readyIDs(ctx context.Context, q *bullgo.Queue) ([]string, error) {
+	var ids []string
+	for _, state := range []bullgo.State{bullgo.StateWaiting, bullgo.StatePrioritized} {
+		for job, err := range q.Jobs(ctx, state) {
+			if err != nil {
+				return nil, err
+			}
+			ids = append(ids, job.ID)
+		}
+	}
+	return ids, nil
+}
+
+func newCleanCommand(a *app) *cobra.Command {
+	var olderThan time.Duration
+	var limit int
+	state := "completed"
+	cmd := &cobra.Command{
+		Use:     "clean --older-than DURATION",
+		Short:   "Delete the old jobs in a state",
+		Example: "  bullgo-worker clean --queue mail --state failed --older-than 7d",
+		Args:    cobra.NoArgs,
+	}
+	stateFlag(cmd, &state, "which jobs")
+	durationFlag(cmd, &olderThan, "older-than", "least age of a job to delete; 0 deletes all (required)")
+	must(cmd.MarkFlagRequired("older-than"))
+	cmd.Flags().IntVarP(&limit, "limit", "n", 0, "most jobs to delete; 0 is no limit")
+	confirm := a.yesFlag(cmd)
+	return a.queueCommand(cmd, func(ctx context.Context, q *bullgo.Queue, _ []string, asJSON bool) error {
+		if err := confirm(ctx, "delete the %s jobs of queue %s that are older than %s", state, q.Name(), formatDuration(olderThan)); err != nil {
+			return err
+		}
+		n, err := q.Clean(ctx, bullgo.State(state), olderThan, limit)
+		return a.reportCount("removed", n, err, asJSON)
+	})
+}
+
+func newPauseCommand(a *app) *cobra.Command {
+	return a.switchCommand("pause", "Stop all workers of a queue from claiming jobs", (*bullgo.Queue).Pause)
+}
+
+func newResumeCommand(a *app) *cobra.Command {
+	return a.switchCommand("resume", "End a queue's pause", (*bullgo.Queue).Resume)
+}
+
+func (a *app) switchCommand(verb, short string, act func(*bullgo.Queue, context.Context) error) *cobra.Command {
+	cmd := &cobra.Command{Use: verb, Short: short, Example: fmt.Sprintf("  bullgo-worker %s --queue mail", verb), Args: cobra.NoArgs}
+	return a.queueCommand(cmd, func(ctx context.Context, q *bullgo.Queue, _ []string, asJSON bool) error {
+		if err := act(q, ctx); err != nil {
+			return err
+		}
+		if asJSON {
+			return a.printJSON(map[string]bool{"paused": verb == "pause"})
+		}
+		return a.say("Queue %s is %sd.", q.Name(), verb)
+	})
+}
