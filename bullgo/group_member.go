@@ -85,7 +85,7 @@ func (m *member) run(ctx context.Context) error {
 	watcher.Go(func() { m.watch(watching) })
 
 	for m.await(ctx, true) {
-		if err := m.step(ctx, ctx); err != nil && !m.reached && ctx.Err() == nil && refusesMember(err) {
+		if err := m.step(ctx, ctx); m.isRefused(err) {
 			return err
 		}
 	}
@@ -93,10 +93,10 @@ func (m *member) run(ctx context.Context) error {
 	return m.drain(ctx)
 }
 
-// refusesMember tells a fault of the set-up from one that waiting may cure.
-func refusesMember(err error) bool {
+// isRefused tells a fault of the set-up from one that waiting may cure.
+func (m *member) isRefused(err error) bool {
 	_, fromRedis := errors.AsType[redis.Error](err)
-	return fromRedis && !lua.Passing(err) && !redis.HasErrorPrefix(err, "MISCONF")
+	return fromRedis && !m.reached && !lua.Passing(err) && !redis.HasErrorPrefix(err, "MISCONF")
 }
 
 // drain goes on settling and renewing, once taking has ended.
@@ -171,6 +171,9 @@ func (m *member) step(ctx, taking context.Context) error {
 		m.failures, m.reached = 0, true
 		m.apply(reply, taking.Err() == nil)
 		return nil
+	}
+	if m.isRefused(err) {
+		return err
 	}
 	// Only a turn in doubt has to be repeated as it was.
 	if m.turn != nil && (!m.turn.call.Unsure() || errors.Is(err, lua.ErrExpired)) {

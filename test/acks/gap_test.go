@@ -236,3 +236,16 @@ func TestGroupSurvivesAFlush(t *testing.T) {
 	equal(t, "gaps", len(gaps), 1)
 	equal(t, "deleted", gaps[0].Deleted, true)
 }
+
+func TestRecoveryDoesNotWaitForAGroupThatStaysBehind(t *testing.T) {
+	f := shared(t)
+	f.catchUp(defaults)
+	f.fail(1)
+	// What is left of the stream is an hour younger than the failure.
+	must(t, f.rdb.Do(t.Context(), "xadd", f.stream, time.Now().Add(time.Hour).UnixMilli(), "event", "ping").Err())
+	f.publish("ping", 300)
+	f.trimTo(300)
+	events := f.catchUp(defaults).events
+	equal(t, "deliveries", len(events), 301)
+	equal(t, "the event after the first page is the failure", events[100].Recovered, true)
+}

@@ -236,3 +236,16 @@ func TestGroupIsChecked(t *testing.T) {
 	must(t, err)
 	refused(t, g.Run(t.Context()), "WRONGTYPE")
 }
+
+func TestGroupThatKeepsFailingStopsReading(t *testing.T) {
+	f := shared(t)
+	f.publish("ping", 10_300)
+	l := f.listen(func(context.Context, bullgo.Event) error { return errBoom },
+		bullgo.EventGroupConfig{Concurrency: 200, RetryDelay: time.Hour})
+	testenv.Eventually(t, "all that was read has been delivered", func() (all bool) {
+		l.with(func() { all = len(l.got.events) >= 10_000 })
+		return all
+	})
+	must(t, l.stop())
+	equal(t, "the group", f.info(), bullgo.EventGroupInfo{Name: "g", Pending: 10_000, Lag: 300})
+}

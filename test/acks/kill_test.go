@@ -1,0 +1,132 @@
+package acks_test
+
+import (
+	"context"
+	"database/sql"
+	"fmt"
+	"log"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/redis/go-redis/v9"
+
+	"github.com/bullgo/runtime/bullgo"
+	"github.com/bullgo/runtime/idempotency"
+	"github.com/bullgo/runtime/internal/dsn"
+	"github.com/bullgo/runtime/internal/testenv"
+)
+
+// victimFlag makes the test binary a member of the group that stops short of every acknowledgement, to be killed.
+const victimFlag = "-victim"
+
+func runVictim(addr, prefix, path string) error {
+	ctx := context.Background()
+	db, err := dsn.Open(ctx, path, idempotency.Config{})
+	if err != nil {
+		return err
+	}
+	q, err := bullgo.NewQueue(redis.NewClient(&redis.Options{Addr: addr}), "q", bullgo.QueueConfig{Prefix: prefix})
+	if err != nil {
+		return err
+	}
+	hang := func(what string) {
+		fmt.Println(what)
+		time.Sleep(time.Hour)
+	}
+	g, err := bullgo.NewEventGroup(q, "g", func(ctx context.Context, e bullgo.Event) error {
+		if err := cleanUp(db)(context.WithoutCancel(ctx), e); err != nil {
+			log.Fatal(err)
+		}
+		hang("committed")
+		return nil
+	}, bullgo.EventGroupConfig{
+		Events: failuresOnly.Events, LockDuration: time.Second, OnGap: func(bullgo.EventGap) { hang("told of a gap") },
+	})
+	if err != nil {
+		return err
+	}
+	return g.Run(ctx)
+}
+
+// cleanUp has one effect for each event.
+func cleanUp(db *dsn.DB) eventFunc {
+	return func(ctx context.Context, e bullgo.Event) error {
+		return db.Store.Once(ctx, e.Key(), func(ctx context.Context, tx *sql.Tx) error {
+			_, err := tx.ExecContext(ctx, `INSERT INTO effects VALUES (?)`, e.JobID)
+			return err
+		})
+	}
+}
+
+// killing is a fixture with a database for its victims.
+type killing struct {
+	*fixture
+	db   *dsn.DB
+	path string
+}
+
+func newKilling(t *testing.T) killing {
+	k := killing{fixture: shared(t), path: filepath.Join(t.TempDir(), "effects.db")}
+	var err error
+	k.db, err = dsn.Create(t.Context(), k.path, idempotency.Config{})
+	must(t, err)
+	t.Cleanup(func() { k.db.Close() })
+	_, err = k.db.ExecContext(t.Context(), `CREATE TABLE effects (job TEXT)`)
+	must(t, err)
+	return k
+}
+
+// killAt starts a victim, and kills it when it prints line.
+func (k killing) killAt(line string) {
+	victim := testenv.Start(k, exec.Command(os.Args[0], victimFlag, testenv.Redis(k).Addr, k.queue.Prefix(), k.path))
+	victim.WaitLine(k, line)
+	victim.Kill()
+}
+
+func (k killing) effects() (jobs string) {
+	must(k.T, k.db.QueryRowContext(k.Context(), `SELECT group_concat(job, ' ' ORDER BY job) FROM effects`).Scan(&jobs))
+	return jobs
+}
+
+func TestListenerKilledBeforeItsAcknowledgementHasOneEffect(t *testing.T) {
+	k := newKilling(t)
+	k.fail(3)
+	k.killAt("committed")
+	first := k.effects()
+	equal(t, "effects at the kill", len(strings.Fields(first)), 1)
+
+	successor := k.listen(cleanUp(k.db), failuresOnly)
+	k.awaitRest()
+	equal(t, "effects", k.effects(), "1 2 3")
+	equal(t, "deliveries", len(successor.heard().events), 3)
+	for _, e := range successor.heard().events {
+		equal(t, "job "+e.JobID+" is delivered again", e.Delivery > 1, e.JobID == first)
+	}
+}
+
+func TestEventThatKillsItsListenersIsGivenUp(t *testing.T) {
+	k := newKilling(t)
+	k.fail(1)
+	k.killAt("committed")
+	k.killAt("committed")
+	got := k.catchUp(bullgo.EventGroupConfig{Events: failuresOnly.Events, MaxDeliveries: 2})
+	equal(t, "deliveries", len(got.events), 0)
+	equal(t, "given up", fmt.Sprint(got.givenUp), "[failed: the member that had the event last died, or lost its lock]")
+}
+
+func TestGapAndItsRecoverySurviveAKill(t *testing.T) {
+	k := newKilling(t)
+	k.catchUp(failuresOnly)
+	k.fail(3)
+	k.trimTo(0)
+	k.killAt("told of a gap")
+
+	successor := k.listen(cleanUp(k.db), failuresOnly)
+	k.awaitRest()
+	equal(t, "gaps", len(successor.heard().gaps), 1)
+	equal(t, "effects", k.effects(), "1 2 3")
+}
