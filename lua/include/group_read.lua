@@ -48,7 +48,7 @@ local function openGroup(memory)
   return g
 end
 
--- judgeTrim says whether entries between g's position, which is gone, and first were lost: nil, 'certain' or 'possible'.
+-- judgeTrim says if entries between g's position, which is gone, and first were lost: nil, 'certain' or 'possible'.
 local function judgeTrim(g, info, first)
   if g.passed and info['entries-added'] then
     local count = info['entries-added'] - info.length - g.passed
