@@ -1,0 +1,61 @@
+package idempotency_test
+
+import (
+	"context"
+	"os"
+	"testing"
+	"time"
+
+	"github.com/bullgo/runtime/bullgo"
+	"github.com/bullgo/runtime/idempotency"
+	"github.com/bullgo/runtime/internal/testenv"
+	"github.com/bullgo/runtime/internal/workertest"
+)
+
+// A change that breaks this test would make users' jobs repeat their work after an upgrade.
+func TestVersion1IsStillRead(t *testing.T) {
+	eachEmpty(t, allDrivers, func(t *testing.T, w *world) {
+		dump, err := os.ReadFile("testdata/v1." + string(w.dialect) + ".sql")
+		must(t, err)
+		w.exec(string(dump))
+		must(t, w.store.Migrate(t.Context()))
+		// The keys cover the prefix, so the queue needs a server to itself.
+		w.rdb = testenv.StartRedis(t).Client(t)
+		w.q = workertest.Queue(t, w.rdb, "bull", "orders")
+		s := w.open(idempotency.Config{Key: func(job *bullgo.Job) (string, error) {
+			if job.Name == "pay" {
+				return "order 7", nil
+			}
+			return job.Key(), nil
+		}})
+
+		created := time.UnixMilli(1700000000000)
+		done := w.add("done", &bullgo.JobOptions{JobID: "done", Timestamp: created})
+		w.add("halfway", &bullgo.JobOptions{JobID: "halfway", Timestamp: created})
+		w.add("odd", &bullgo.JobOptions{JobID: "odd", Key: "odd\x00key"})
+		workertest.Add(t, w.q, "pay", "pay", &bullgo.JobOptions{JobID: "pay"})
+		w.relay(s, w.rdb, idempotency.RelayConfig{})
+		w.work(idempotency.Staged(s, func(ctx context.Context, job *bullgo.Job, data string) (string, error) {
+			return idempotency.Memo(ctx, s, job, "reserve", func(context.Context) (string, error) { return data, nil })
+		}, record)).Await(t, 6)
+		must(t, s.Once(t.Context(), "an event", effectOf("an event")))
+
+		w.wantEffects("pending", "seat 4")
+		for id, result := range map[string]string{
+			"done": `{"total":12,"note":"\u0000\ud83d"}`, "halfway": `"seat 4"`, "odd": `"odd"`, "pay": `"paid"`,
+			"outbox-aaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaa": `"relayed"`, "mine": `"pending"`,
+		} {
+			want(t, "the result of job "+id, w.field(id, "returnvalue"), result)
+		}
+		want(t, "the row's key", w.field("mine", "bullgoKey"), "my key")
+		want(t, "the time from which the row's delay counts", w.field("mine", "timestamp"), "1700000001000")
+		w.awaitPending(0)
+		want(t, "rows set aside", w.lag().SetAside, 1)
+
+		marker, err := s.Marker(t.Context(), done.Key)
+		must(t, err)
+		want(t, "the marker's job", marker.Job, bullgo.JobRef{Prefix: "bull", Queue: "orders", ID: "done"})
+		want(t, "the marker's timestamp", marker.JobTimestamp, created)
+		want(t, "the time of the commit", marker.CommittedAt, created.Add(time.Second))
+	})
+}

@@ -1,0 +1,153 @@
+package idempotency_test
+
+import (
+	"context"
+	"database/sql"
+	"fmt"
+	"path/filepath"
+	"sync"
+	"testing"
+	"time"
+
+	"github.com/bullgo/runtime/idempotency"
+)
+
+func TestSeveralWorkersMigrateAtOnce(t *testing.T) {
+	eachEmpty(t, allDrivers, func(t *testing.T, w *world) {
+		var wg sync.WaitGroup
+		for range 6 {
+			s := w.open(idempotency.Config{})
+			wg.Go(func() {
+				if err := s.Migrate(t.Context()); err != nil {
+					t.Error(err)
+				}
+			})
+		}
+		wg.Wait()
+		want(t, "versions", fmt.Sprint(w.column("SELECT version FROM bullgo_schema")), fmt.Sprint([]int{len(w.dialect.Migrations())}))
+	})
+}
+
+func TestPlainSQLTakesThePlaceOfMigrate(t *testing.T) {
+	eachEmpty(t, allDrivers, func(t *testing.T, w *world) {
+		wantError(t, w.store.Once(t.Context(), "k", effectOf("early")), "call Store.Migrate")
+		for _, script := range w.dialect.Migrations() {
+			w.exec(script)
+		}
+		must(t, w.store.Once(t.Context(), "k", effectOf("a")))
+		must(t, w.store.Migrate(t.Context()))
+		w.wantEffects("a")
+	})
+}
+
+func TestAFailedMigrationLeavesNothing(t *testing.T) {
+	eachEmpty(t, allDrivers, func(t *testing.T, w *world) {
+		w.exec("CREATE TABLE bullgo_outbox (in_the_way text)")
+		wantError(t, w.store.Migrate(t.Context()), "bullgo_outbox")
+		w.exec("DROP TABLE bullgo_outbox")
+		must(t, w.store.Migrate(t.Context()))
+	})
+}
+
+func TestASchemaThatCannotBeUsedIsRefused(t *testing.T) {
+	each(t, allDrivers, func(t *testing.T, w *world) {
+		w.exec("UPDATE bullgo_schema SET version = 99")
+		wantError(t, w.store.Migrate(t.Context()), "version 99 of bullgo's tables, which is newer")
+		wantError(t, w.store.Once(t.Context(), "k", effectOf("a")), "which is newer")
+		w.exec("DELETE FROM bullgo_schema")
+		wantError(t, w.store.Migrate(t.Context()), "lost its row")
+	})
+}
+
+func TestSQLiteHandles(t *testing.T) {
+	t.Parallel()
+	const timeout = "?_pragma=busy_timeout(1000)"
+	file := func(settings string) string { return "file:" + filepath.Join(t.TempDir(), "db") + settings }
+	for name, c := range map[string]struct {
+		address, pragma string
+		connections     int
+		refusal         string
+	}{
+		"plain":                       {address: file(""), refusal: "no busy timeout"},
+		"a timeout on one connection": {address: file(""), pragma: "PRAGMA busy_timeout = 1000", refusal: "no busy timeout"},
+		"in memory":                   {address: ":memory:" + timeout, refusal: "in memory"},
+		"no journal":                  {address: file(timeout + "&_pragma=journal_mode(OFF)"), refusal: "journal_mode is off"},
+		"a timeout":                   {address: file(timeout), connections: 2},
+		"one connection":              {address: file(""), connections: 1},
+		"one connection in memory":    {address: ":memory:", connections: 1},
+	} {
+		t.Run(name, func(t *testing.T) {
+			db, err := sql.Open("sqlite", c.address)
+			must(t, err)
+			defer db.Close()
+			db.SetMaxOpenConns(c.connections)
+			if c.pragma != "" {
+				_, err = db.Exec(c.pragma)
+				must(t, err)
+			}
+			s, err := idempotency.NewSQL(db, idempotency.SQLite, idempotency.Config{})
+			must(t, err)
+			for _, err := range []error{
+				s.Migrate(t.Context()), s.Once(t.Context(), "k", func(context.Context, *sql.Tx) error { return nil }),
+			} {
+				if c.refusal == "" {
+					must(t, err)
+				} else {
+					wantError(t, err, c.refusal)
+				}
+			}
+		})
+	}
+}
+
+func TestBadSettingsAreRefused(t *testing.T) {
+	eachEmpty(t, []string{"sqlite"}, func(t *testing.T, w *world) {
+		_, err := idempotency.NewSQL(nil, idempotency.SQLite, idempotency.Config{})
+		wantError(t, err, "nil")
+		_, err = idempotency.NewSQL(w.db, "mysql", idempotency.Config{})
+		wantError(t, err, "mysql")
+		_, err = idempotency.NewSQL(w.db, idempotency.Postgres, idempotency.Config{Isolation: sql.LevelSnapshot})
+		wantError(t, err, "Isolation")
+		_, err = idempotency.NewRelay(w.store, w.rdb, idempotency.RelayConfig{BatchSize: -1})
+		wantError(t, err, "BatchSize")
+		_, err = idempotency.NewRelay(w.store, nil, idempotency.RelayConfig{})
+		wantError(t, err, "nil")
+		wrong, err := idempotency.NewSQL(w.db, idempotency.Postgres, idempotency.Config{})
+		must(t, err)
+		wantError(t, wrong.Migrate(t.Context()), "in the postgres dialect")
+	})
+}
+
+func TestPruneAndListManyMarkers(t *testing.T) {
+	each(t, allDrivers, func(t *testing.T, w *world) {
+		const old = 2100
+		longAgo := map[idempotency.Dialect]string{idempotency.SQLite: "1", idempotency.Postgres: "to_timestamp(1)"}[w.dialect]
+		w.exec(fmt.Sprintf(`WITH RECURSIVE n (i) AS (SELECT 1 UNION ALL SELECT i + 1 FROM n WHERE i < %d)
+			INSERT INTO bullgo_markers (key, committed_at, prefix, queue) SELECT 'old' || i, %s, $1, 'orders' FROM n`, old, longAgo), w.q.Prefix())
+		must(t, w.store.Once(t.Context(), "new", effectOf("new")))
+		listed := map[string]bool{}
+		for marker, err := range w.store.Markers(t.Context(), w.q) {
+			must(t, err)
+			want(t, "listed before", listed[marker.Key], false)
+			listed[marker.Key] = true
+		}
+		want(t, "markers listed", len(listed), old)
+
+		_, err := w.store.Prune(t.Context(), 0)
+		wantError(t, err, "must be positive")
+		before, err := w.store.PrunedBefore(t.Context())
+		must(t, err)
+		want(t, "never pruned", before.IsZero(), true)
+
+		deleted, err := w.store.Prune(t.Context(), 24*time.Hour)
+		must(t, err)
+		want(t, "markers deleted", deleted, old)
+		deleted, err = w.store.Prune(t.Context(), 1000*time.Hour)
+		must(t, err)
+		want(t, "markers deleted again", deleted, 0)
+		want(t, "the markers left", fmt.Sprint(w.column("SELECT key FROM bullgo_markers")), "[new]")
+		before, err = w.store.PrunedBefore(t.Context())
+		must(t, err)
+		want(t, "hours since the time of pruning, which never goes back", time.Since(before).Round(time.Hour), 24*time.Hour)
+	})
+}
