@@ -252,3 +252,20 @@ func TestRowsOfARecreatedOutboxAreNewWork(t *testing.T) {
 		want(t, "different keys", len(keys), 2)
 	})
 }
+
+func TestARowStaysUntilItsAddIsConfirmed(t *testing.T) {
+	each(t, []string{"sqlite"}, func(t *testing.T, w *world) {
+		primary := testenv.StartRedis(t)
+		w.rdb = primary.Client(t)
+		w.enqueue("orders", nil, "a")
+		w.relay(w.store, w.rdb, idempotency.RelayConfig{
+			Queue: bullgo.QueueConfig{Confirm: bullgo.Confirm{Replicas: 1, Timeout: 100 * time.Millisecond}},
+		})
+		testenv.Eventually(t, "the relay reports the add", func() bool { return w.logged("not published") })
+		want(t, "pending rows", w.lag().Pending, 1)
+
+		primary.StartReplica(t)
+		w.awaitPending(0)
+		want(t, "the waiting jobs", fmt.Sprint(w.waiting()), `["a"]`)
+	})
+}
