@@ -6,7 +6,7 @@
 --              delay     number is the new delay
 --              priority  number is the new priority, and flag puts the job ahead of its peers
 --              cancel
--- Reply      {verdict, detail}: 'ok', 'missing', 'foreign' (another library's worker holds it), or 'state' and the state
+-- Reply      {verdict, detail}: 'ok', 'missing', 'foreign' (a Node worker holds it), or 'state' and the state
 -- Twice      Repeats the reply.
 --#include locate
 --#include revive

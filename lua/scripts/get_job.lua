@@ -12,7 +12,9 @@ if what == 'fields' then return answer({true, call('HGETALL', base .. id)}) end
 if what == 'state' then return answer({true, {stateOf(base, id)}}) end
 
 for state, field in pairs({completed = 'returnvalue', failed = 'failedReason'}) do
-  if call('ZSCORE', base .. state, id) then return answer({true, {state, call('HGET', base .. id, field) or '', ''}}) end
+  if call('ZSCORE', base .. state, id) then
+    return answer({true, {state, call('HGET', base .. id, field) or '', ''}})
+  end
 end
 local last = call('XREVRANGE', base .. 'events', '+', '-', 'COUNT', '1')[1]
 return answer({true, {'', '', last and last[1] or '0-0'}})

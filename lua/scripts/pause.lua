@@ -1,4 +1,4 @@
--- One step of pausing or resuming a queue. Where both `wait` and `paused` exist they are merged, with `paused` in front.
+-- One step of pausing or resuming a queue. Where both `wait` and `paused` exist they are merged, `paused` in front.
 --
 -- Arguments  {whether to pause}
 -- Reply      {whether it is done}

@@ -94,7 +94,11 @@ local function delete(frame)
   local at, id = frame[AT], frame[ID]
   if not isJob(at, id) then return end
   local place, compared = setOf(at, id), 0
-  if place then call('ZREM', at .. place, id) else place, compared = leaveLists(at, id, {'wait', 'paused', 'active'}) end
+  if place then
+    call('ZREM', at .. place, id)
+  else
+    place, compared = leaveLists(at, id, {'wait', 'paused', 'active'})
+  end
   if frame[RELEASED] and place == 'waiting-children' then place = 'wait' end
   erase(at, id)
   local q = queueAt(at)

@@ -4,7 +4,7 @@
 --            that means "cancelled"}
 --            The original is {id, timestamp} of the job that failed, if that was found with the letter's key.
 --            The copy is {name, data, opts, priority, lifo, stack trace or ''}, to add if there is no original.
--- Reply      {verdict, job id}. Verdicts: 'replayed', 'duplicate', 'missing', and 'changed' if the caller must read again.
+-- Reply      {verdict, job id}. Verdicts: 'replayed', 'duplicate', 'missing', and 'changed' to ask for a new plan.
 -- Twice      Repeats the reply. So does any later call, as 'duplicate', for as long as the letter is kept.
 --#include locate
 --#include create
