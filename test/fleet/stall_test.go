@@ -1,0 +1,86 @@
+package fleet_test
+
+import (
+	"context"
+	"log"
+	"os"
+	"os/exec"
+	"testing"
+	"time"
+
+	"github.com/redis/go-redis/v9"
+
+	"github.com/bullgo/runtime/bullgo"
+	"github.com/bullgo/runtime/internal/testenv"
+	"github.com/bullgo/runtime/internal/workertest"
+)
+
+// victimVariable holds a Redis address in a copy of the test program that is to be killed as a worker.
+const victimVariable = "BULLGO_FLEET_VICTIM"
+
+const held = 5
+
+func runVictim(addr, prefix string) {
+	q, err := bullgo.NewQueue(redis.NewClient(&redis.Options{Addr: addr}), "work", bullgo.QueueConfig{Prefix: prefix})
+	if err != nil {
+		log.Fatal(err)
+	}
+	hang := workertest.Do(func(context.Context, *bullgo.Job) error { select {} })
+	w, err := bullgo.NewWorker(q, hang, bullgo.WorkerConfig{Concurrency: held, LockDuration: time.Second, StalledInterval: time.Hour})
+	if err != nil {
+		log.Fatal(err)
+	}
+	log.Fatal(w.Run(context.Background()))
+}
+
+// kill waits until the victim holds the jobs, and ends it.
+func (f *fleet) kill(victim *testenv.Process) {
+	f.addPlain(held)
+	f.awaitCounts(bullgo.Counts{Active: held})
+	victim.Kill()
+}
+
+func (f *fleet) wantRecovered(by string) {
+	f.awaitCounts(bullgo.Counts{Completed: held})
+	f.wantRuns(held, by)
+	histories := f.histories()
+	for job, err := range f.queue.Jobs(f.t.Context(), bullgo.StateCompleted) {
+		f.must(err)
+		if job.Stalls != 1 || job.AttemptsStarted != 2 || job.AttemptsMade != 1 {
+			f.t.Errorf("job %s has %d stalls, %d starts and %d attempts; want 1, 2 and 1",
+				job.ID, job.Stalls, job.AttemptsStarted, job.AttemptsMade)
+		}
+		if got, want := histories[job.ID], "added waiting active waiting stalled active completed"; got != want {
+			f.t.Errorf("job %s has the events %q, want %q", job.ID, got, want)
+		}
+	}
+}
+
+func TestGoRecoversTheJobsOfAKilledNodeWorker(t *testing.T) {
+	forEachMajor(t, func(t *testing.T, f *fleet) {
+		victim := testenv.StartNode(t, f.major)
+		victim.Prefix = f.node.Prefix
+		victim.Run(t, `new Worker('work', () => new Promise(() => {}), {concurrency: args[0], lockDuration: 1000, skipStalledCheck: true})`, held)
+		f.kill(victim.Process())
+
+		w := f.startGo(bullgo.WorkerConfig{StalledInterval: 100 * time.Millisecond}, 1)
+		f.wantRecovered("go")
+		testenv.Eventually(t, "each stall is reported", func() bool { return len(w.Seen().Stalls) == held })
+	})
+}
+
+func TestNodeRecoversTheJobsOfAKilledGoWorker(t *testing.T) {
+	forEachMajor(t, func(t *testing.T, f *fleet) {
+		cmd := exec.Command(os.Args[0], f.node.Prefix)
+		cmd.Env = append(cmd.Environ(), victimVariable+"="+testenv.Redis(t).Addr)
+		victim := testenv.Start(t, cmd)
+		// The victim's one check must not put off Node's for an hour.
+		testenv.Eventually(t, "the victim has checked for stalls", func() bool {
+			return f.rdb.Del(t.Context(), workertest.Key(f.queue, "stalled-check")).Val() == 1
+		})
+		f.kill(victim)
+
+		f.startNode(map[string]any{"stalledInterval": 100}, 1)
+		f.wantRecovered("node")
+	})
+}
