@@ -53,7 +53,8 @@ local function fail(q, outcome, stored, rule, box)
   local key = q.base .. id
   settleTies(q, outcome, stored)
   call('HSET', key, 'failedReason', reason, 'stacktrace', detail[2], 'finishedOn', nowText, 'atm', outcome[5])
-  if stored[4] then call('HDEL', key, 'defa') end
+  -- Not by stored, which was read before a child in this batch could doom the job.
+  call('HDEL', key, 'defa')
   -- Without its letter the job is the only record of the failure, and stays.
   local posted = not detail[5] or attempt(id, 'add its dead letter', postLetter, box, detail[5])
   retain(q, 'failed', {id}, posted and rule)
