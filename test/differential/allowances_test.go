@@ -155,7 +155,9 @@ func allowMarkers(s scene) {
 		}
 		first, _, _ := strings.Cut(s.mixed[queue+":delayed"], ", ")
 		_, due, _ := strings.Cut(first, " @ ")
-		if !strings.Contains(s.node[name], "1 @") || due == "" || strings.HasSuffix(s.mixed[name], "1 @ "+due) {
+		// BullMQ 5 overlooks the jobs in wait when it resumes a queue that is not paused.
+		overlooked := s.major == 5 && s.step.Op == "resume" && s.node[queue+":wait"] != ""
+		if !strings.Contains(s.node[name], "1 @") || due == "" || overlooked || strings.HasSuffix(s.mixed[name], "1 @ "+due) {
 			markers = without(markers, ", ", "1 @")
 		}
 		return markers

@@ -151,7 +151,11 @@ func (a *author) jobOptions(more ...string) string {
 }
 
 func (a *author) onFailure() string {
-	return a.pick("", "failParentOnFailure: true", "continueParentOnFailure: true",
+	// Without an option, deleting the failed child releases its parent, and children of one batch have no order.
+	if a.slots == 1 && a.IntN(5) == 0 {
+		return ""
+	}
+	return a.pick("failParentOnFailure: true", "continueParentOnFailure: true",
 		"ignoreDependencyOnFailure: true", "removeDependencyOnFailure: true")
 }
 
