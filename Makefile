@@ -8,7 +8,7 @@ NEED := scripts/need.sh
 # Most tests wait on servers, so more run at once than there are cores.
 GOTEST := BULLGO_TEST_REQUIRE=1 go test -race -count=1 -parallel 8 -timeout 20m
 
-.PHONY: help demo test test-servers soak lint bench dist
+.PHONY: help demo test test-board test-servers soak lint bench dist
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "  make %-13s %s\n", $$1, $$2 }' Makefile
@@ -19,6 +19,10 @@ demo: ## Run a few jobs on an embedded server; needs only Go
 test: ## Run the tests with -race against real servers (PKG=./lock TESTARGS='-run X')
 	@$(NEED) cc redis node postgres promtool faketime
 	$(GOTEST) $(PKG) $(TESTARGS)
+
+test-board: ## Check Bull Board against a Go worker, in headless Chromium
+	@$(NEED) cc redis node chromium
+	BULLGO_TEST_BOARD=1 $(GOTEST) ./test/board $(TESTARGS)
 
 test-servers: ## Run them on Redis 6.2, 7 and 8 and Valkey (or SERVERS='path path')
 	@$(NEED) cc node postgres promtool faketime
