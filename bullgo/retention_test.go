@@ -30,8 +30,11 @@ func TestRetentionWorksOffABacklogInBoundedCalls(t *testing.T) {
 	rdb := server.Client(t)
 	q := workertest.Queue(t, rdb, "bull", "q")
 	const old = 200_000
-	fill := `for i = 1, ARGV[1] do redis.call('ZADD', KEYS[1], i, 'old' .. i) end redis.call('HSET', 'bull:q:old1', 'a', 'b') return 0`
-	equal(t, "filling", rdb.Eval(ctx, fill, []string{"bull:q:completed"}, old).Err(), nil)
+	fill := `for i = ARGV[1] + 1, ARGV[1] + 2000 do redis.call('ZADD', KEYS[1], i, 'old' .. i) end return 0`
+	for from := 0; from < old; from += 2000 {
+		equal(t, "filling", rdb.Eval(ctx, fill, []string{"bull:q:completed"}, from).Err(), nil)
+	}
+	rdb.HSet(ctx, "bull:q:old1", "name", "job")
 	workertest.Add(t, q, "job", nil, nil)
 
 	proxy := testenv.StartProxy(t, server.Addr)

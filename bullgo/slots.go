@@ -65,8 +65,14 @@ func newSlots(concurrency int) *slots {
 func (s *slots) claiming() bool { return !s.paused && !s.draining }
 
 func (s *slots) hasWork() bool {
-	return len(s.pending) > 0 ||
-		(s.claiming() && (len(s.backlog) > 0 || ((s.queueState == queueMore || s.woken) && s.taken < s.concurrency)))
+	// A call costs Redis as much as two jobs, so a trickle waits for the lane that is already out.
+	least := 1
+	if s.inFlight > 0 {
+		least = max(s.batchLimit()/2, 1)
+	}
+	free := s.concurrency - s.taken
+	return len(s.pending) >= least ||
+		(s.claiming() && (len(s.backlog) > 0 || (s.woken && free > 0) || (s.queueState == queueMore && free >= least)))
 }
 
 // batchLimit splits the slots between the lanes, so that Redis works on one share while the handlers work on the other.
@@ -161,7 +167,7 @@ func (s *slots) submit(st *settlement) bool {
 		return false
 	}
 	s.pending = append(s.pending, st)
-	if s.dispatching == 0 {
+	if s.dispatching == 0 && s.hasWork() {
 		s.work.Signal()
 	}
 	s.quiet.Broadcast()

@@ -79,11 +79,11 @@ func TestLargeJobsKeepTheirOrderAcrossClaims(t *testing.T) {
 func TestJobsLeaveActiveInAnyOrder(t *testing.T) {
 	t.Parallel()
 	q, rdb := newQueue(t)
-	workertest.AddMany(t, q, 200, nil)
+	workertest.AddMany(t, q, 1000, nil)
 	h, starts := gate()
-	w := workertest.Start(t, q, h, bullgo.WorkerConfig{Concurrency: 200})
+	w := workertest.Start(t, q, h, bullgo.WorkerConfig{Concurrency: 1000})
 	running := map[string]started{}
-	for range 200 {
+	for range 1000 {
 		s := workertest.Receive(t, starts)
 		running[s.job.ID] = s
 	}
@@ -91,7 +91,9 @@ func TestJobsLeaveActiveInAnyOrder(t *testing.T) {
 	for _, ends := range []func(i int) bool{
 		func(i int) bool { return i < 40 && i%3 != 0 },
 		func(i int) bool { return i > len(active)-40 && i%4 != 0 },
-		func(i int) bool { return i%5 == 0 },
+		func(i int) bool { return i%50 == 0 },
+		func(i int) bool { return i%2 == 0 },
+		func(i int) bool { return i%3 == 0 && i > 200 },
 	} {
 		var staying []string
 		for i, id := range active {
@@ -101,7 +103,7 @@ func TestJobsLeaveActiveInAnyOrder(t *testing.T) {
 				staying = append(staying, id)
 			}
 		}
-		w.Await(t, 200-len(staying))
+		w.Await(t, 1000-len(staying))
 		active = rdb.LRange(t.Context(), workertest.Key(q, "active"), 0, -1).Val()
 		equal(t, "active", active, staying)
 	}

@@ -62,6 +62,9 @@ func Read(r io.Reader, defaults bullgo.JobOptions, maxDataBytes int) ([]Job, err
 	if string(rest) != want {
 		return nil, fmt.Errorf("line %d: the file does not end where its JSON does", lines.ofNextValue(dec.InputOffset()))
 	}
+	if len(jobs) == 0 && !inArray {
+		return nil, errors.New("it is empty")
+	}
 	return jobs, nil
 }
 

@@ -61,7 +61,7 @@ func TestBadLinesAreNamed(t *testing.T) {
 			t.Errorf("%s: %q, %v", bad, got, err)
 		}
 	}
-	for _, text := range []string{"[" + first, "[" + first + "]\n" + second, "[" + first + ",]"} {
+	for _, text := range []string{"", " \n", "[" + first, "[" + first + "]\n" + second, "[" + first + ",]"} {
 		if _, err := read(text); err == nil {
 			t.Errorf("%s was accepted", text)
 		}

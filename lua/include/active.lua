@@ -28,6 +28,25 @@ local function cutEnd(key, wanted, span, oldEnd)
   return found
 end
 
+-- cutScattered reads the list once from one end, overwrites each wanted id with a mark, and removes the marks together.
+local function cutScattered(key, wanted, left, oldEnd)
+  local found, passed, span = 0, 0, 250
+  repeat
+    local page = oldEnd and call('LRANGE', key, -passed - span, -passed - 1)
+      or call('LRANGE', key, passed, passed + span - 1)
+    local before = oldEnd and -passed - #page - 1 or passed - 1
+    for i = 1, #page do
+      if wanted[page[i]] then
+        wanted[page[i]] = nil
+        found = found + 1
+        call('LSET', key, before + i, 'bullgo:leaving')
+      end
+    end
+    passed = passed + span
+  until found == left or #page < span
+  if found > 0 then call('LREM', key, oldEnd and -found or found, 'bullgo:leaving') end
+end
+
 -- leaveActive returns the set of those ids that were not in the list. recent says where to look first.
 local function leaveActive(q, ids, recent)
   local key, wanted, left = q.base .. 'active', {}, #ids
@@ -39,7 +58,9 @@ local function leaveActive(q, ids, recent)
     if found > 0 then fromNewEnd = false end
   end
   if left > 3 and fromNewEnd then left = left - cutEnd(key, wanted, 3 * left, false) end
-  if left == 0 then return wanted end
+  -- Reading an entry costs about as much as 20 LREMs passing over it.
+  if left > 20 then cutScattered(key, wanted, left, not fromNewEnd) end
+  if left == 0 or left > 20 then return wanted end
   for i = 1, #ids do
     if wanted[ids[i]] and call('LREM', key, fromNewEnd and '1' or '-1', ids[i]) == 1 then wanted[ids[i]] = nil end
   end
