@@ -85,12 +85,12 @@ var (
 func parseDuration(text string) (time.Duration, error) {
 	text = strings.ReplaceAll(text, " ", "")
 	if bareNumber.MatchString(text) {
-		asMillis, err := time.ParseDuration(text + "ms")
+		likely, err := time.ParseDuration(text + "ms")
 		switch {
-		case err == nil && asMillis == 0:
+		case err == nil && likely == 0:
 			return 0, nil
-		case err == nil && asMillis >= time.Second:
-			return 0, fmt.Errorf("a duration needs a unit: for %s milliseconds, write %s", text, formatDuration(asMillis))
+		case err == nil && likely >= time.Second:
+			return 0, fmt.Errorf("a duration needs a unit: for %s milliseconds, write %s", text, formatDuration(likely))
 		}
 		return 0, fmt.Errorf("a duration needs a unit, as in %[1]ss or %[1]sms", text)
 	}

@@ -107,7 +107,7 @@ func (e *Endpoint) post(ctx context.Context, job request) ([]byte, error) {
 	req.Header, req.Host = e.header.Clone(), e.header.Get("Host")
 	// Under its canonical name, this header would have net/http post the job again when a connection breaks. As it is,
 	// only a request of which no byte was written is sent again.
-	req.Header["idempotency-key"] = []string{job.key} //nolint:staticcheck // Not canonical, on purpose.
+	req.Header["idempotency-key"] = []string{job.key}
 
 	resp, err := e.client.Do(req)
 	if err != nil {

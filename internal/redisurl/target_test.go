@@ -47,7 +47,7 @@ func runsAJob(t *testing.T, raw string, opts Options) *bullgo.Queue {
 func isRefused(t *testing.T, raw string, opts Options) {
 	t.Helper()
 	client, err := must(Parse(raw, opts)).Connect(t.Context())
-	defer client.Close()
+	_ = client.Close()
 	if !Refused(err) || strings.Contains(err.Error(), "secret") {
 		t.Errorf("%s: got %v, want a refusal without the password", raw, err)
 	}
@@ -78,7 +78,7 @@ func TestPasswordsUsersAndSockets(t *testing.T) {
 func TestUnreachableIsNoRefusal(t *testing.T) {
 	t.Parallel()
 	client, err := must(Parse(testenv.FreeAddr(t), Options{})).Connect(t.Context())
-	defer client.Close()
+	_ = client.Close()
 	if err == nil || Refused(err) {
 		t.Errorf("got %v", err)
 	}
