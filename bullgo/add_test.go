@@ -131,7 +131,11 @@ func TestFlowsAreRefusedWhole(t *testing.T) {
 	for range 100 {
 		deep = bullgo.Flow{Children: []bullgo.Flow{deep}}
 	}
+	shared := []bullgo.Flow{{Options: &bullgo.JobOptions{JobID: "shared"}}}
+	loop := &bullgo.JobOptions{JobID: "loop"}
 	for want, flow := range map[string]bullgo.Flow{
+		`JobID "shared"`:   {Children: []bullgo.Flow{{Children: shared}, {Children: shared}}},
+		`JobID "loop"`:     {Options: loop, Children: []bullgo.Flow{{Options: loop}}},
 		"another parent":   {Children: []bullgo.Flow{{}, child}},
 		"Limits.FlowDepth": deep,
 		"Limits.FlowJobs":  {Children: make([]bullgo.Flow, 10_000)},

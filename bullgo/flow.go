@@ -39,7 +39,9 @@ func (q *Queue) AddFlow(ctx context.Context, flow Flow) (AddedFlow, error) {
 }
 
 func (q *Queue) addFlow(ctx context.Context, flow Flow) (AddedFlow, error) {
-	b := flowBuilder{root: q, queues: map[string]*Queue{q.Name(): q}, nodes: []flowNode{{Flow: flow, depth: 1}}}
+	b := flowBuilder{
+		root: q, queues: map[string]*Queue{q.Name(): q}, parents: map[JobRef]JobRef{}, nodes: []flowNode{{Flow: flow, depth: 1}},
+	}
 	for i := 0; i < len(b.nodes); i++ {
 		if err := b.add(ctx, b.nodes[i]); err != nil {
 			if !errors.Is(err, ErrInvalidJob) {
@@ -67,8 +69,10 @@ func (q *Queue) addFlow(ctx context.Context, flow Flow) (AddedFlow, error) {
 
 // flowBuilder lists a flow's jobs level by level. BullMQ adds them in that order, and so the leaves run in it.
 type flowBuilder struct {
-	root    *Queue
-	queues  map[string]*Queue
+	root   *Queue
+	queues map[string]*Queue
+	// parents has the parent of each job so far, which is zero for the root.
+	parents map[JobRef]JobRef
 	nodes   []flowNode
 	entries []*addEntry
 }
@@ -115,6 +119,12 @@ func (b *flowBuilder) add(ctx context.Context, node flowNode) error {
 	b.entries = append(b.entries, entry)
 
 	ref := &JobRef{Prefix: q.Prefix(), Queue: q.Name(), ID: entry.ID}
+	// A second parent would wait for ever, and so would a job that is its own descendant.
+	parent := *cmp.Or(node.parent, &JobRef{})
+	if first, seen := b.parents[*ref]; seen && first != parent {
+		return fmt.Errorf("JobID %q stands in two places of the flow, but a job has only one parent", entry.ID)
+	}
+	b.parents[*ref] = parent
 	for _, child := range node.Children {
 		b.nodes = append(b.nodes, flowNode{child, ref, node.depth + 1})
 	}
