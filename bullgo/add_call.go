@@ -31,11 +31,20 @@ func (e *UnknownAddError) Unwrap() error { return e.cause }
 //
 // Jobs that shared the round trip are in the same doubt, and are settled with this one.
 func (e *UnknownAddError) Retry(ctx context.Context) (Added, error) {
-	if err := e.call.run(ctx); err != nil && ctx.Err() != nil {
+	call, position := e.call, e.position
+	err := call.run(ctx)
+	if errors.Is(err, errDisbanded) {
+		call, position = call.alone(position), 0
+		err = call.run(ctx)
+	}
+	if err != nil && ctx.Err() != nil {
 		return Added{}, e.call.unknown(e.position, err)
 	}
-	return e.call.result(e.position)
+	return call.result(position)
 }
+
+// errDisbanded refuses to send a call again after one of its callers was told that its job was not added.
+var errDisbanded = errors.New("the call was disbanded")
 
 // addCall is one round trip of adds, which can be repeated until it is answered.
 type addCall struct {
@@ -49,6 +58,8 @@ type addCall struct {
 	answered bool
 	err      error
 	reply    addReply
+	// singles is nil until the call is disbanded. Then it has, by position, the calls that retry one entry each.
+	singles map[int]*addCall
 }
 
 type addReply struct {
@@ -87,6 +98,9 @@ func (c *addCall) run(ctx context.Context) error {
 		}
 	}
 	defer func() { <-c.turn }()
+	if c.singles != nil {
+		return errDisbanded
+	}
 	if !c.answered {
 		c.err = c.send(ctx)
 		c.answered = c.err == nil
@@ -116,6 +130,15 @@ func (c *addCall) send(ctx context.Context) error {
 	return err
 }
 
+func (c *addCall) alone(position int) *addCall {
+	c.turn <- struct{}{}
+	defer func() { <-c.turn }()
+	if c.singles[position] == nil {
+		c.singles[position] = c.queue.newAddCall(c.entries[position:position+1], false)
+	}
+	return c.singles[position]
+}
+
 func (c *addCall) unknown(position int, cause error) error {
 	if !errors.Is(cause, ErrOutcomeUnknown) {
 		cause = fmt.Errorf("%w: %w", ErrOutcomeUnknown, cause)
@@ -131,6 +154,9 @@ func (c *addCall) result(position int) (Added, error) {
 		return Added{}, c.unknown(position, c.err)
 	}
 	if c.err != nil {
+		if c.singles == nil && len(c.entries) > 1 {
+			c.singles = map[int]*addCall{}
+		}
 		return Added{}, c.err
 	}
 
