@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"io/fs"
 	"runtime"
 	"strconv"
 	"strings"
@@ -169,4 +170,14 @@ func TestCommittedJobCompletesPastItsStallLimit(t *testing.T) {
 	equal(t, "outcomes", outcomes(all), []bullgo.Outcome{bullgo.OutcomeDelayed, bullgo.OutcomeCompleted})
 	equal(t, "duplicate", all[1].Duplicate, true)
 	equal(t, "hash", rdb.HMGet(t.Context(), workertest.Key(q, "1"), "returnvalue", "defa").Val(), []any{`"kept"`, nil})
+}
+
+func TestANilPointerAsErrorFailsOnlyItsJob(t *testing.T) {
+	t.Parallel()
+	q, _ := newQueue(t)
+	workertest.Add(t, q, "job", nil, nil)
+	var hollow *fs.PathError
+	ended := workertest.Start(t, q, failWith(hollow), bullgo.WorkerConfig{}).Await(t, 1)
+	equal(t, "category", ended[0].Category, bullgo.FailurePanic)
+	contains(t, "error", fmt.Sprint(ended[0].Err), "nil pointer")
 }

@@ -161,7 +161,10 @@ func (d *delivery) process() (receipt Receipt, err error) {
 		d.handlerRan = true
 		w.hooks.Started(d.job)
 	}
-	return w.handler.Process(ctx, d.job)
+	receipt, err = w.handler.Process(ctx, d.job)
+	// Unwrapping an error that holds a nil pointer panics. Here that fails the attempt; later it would end the process.
+	_ = errors.Is(err, errNotDelivered)
+	return receipt, err
 }
 
 // mayCommit is the check between a handler's work and its commit.
