@@ -1,6 +1,7 @@
 package bullgo_test
 
 import (
+	"fmt"
 	"strconv"
 	"sync/atomic"
 	"testing"
@@ -53,5 +54,23 @@ func TestRetentionWorksOffABacklogInBoundedCalls(t *testing.T) {
 	equal(t, "hash of an evicted job", rdb.Exists(ctx, "bull:q:old1").Val(), 0)
 	if calls.Load() < old/1000 {
 		t.Errorf("%d jobs were removed in %d calls", old, calls.Load())
+	}
+}
+
+func TestRetentionOwesEachRuleOnce(t *testing.T) {
+	t.Parallel()
+	ctx, rdb := t.Context(), testenv.StartRedis(t).Client(t)
+	q := workertest.Queue(t, rdb, "bull", "q")
+	fill := `for i = 1, 20000 do redis.call('ZADD', KEYS[1], i, 'old' .. i) end return 0`
+	equal(t, "filling", rdb.Eval(ctx, fill, []string{"bull:q:failed"}).Err(), nil)
+	workertest.AddMany(t, q, 40, nil)
+	workertest.Start(t, q, failWith(errBoom), bullgo.WorkerConfig{Concurrency: 40, RemoveOnFail: bullgo.KeepLast(2)}).Await(t, 40)
+	testenv.Eventually(t, "the backlog is gone", func() bool { return rdb.ZCount(ctx, "bull:q:failed", "-inf", "+inf").Val() == 2 })
+
+	// One count for each failure, and one or two for each of some 40 calls.
+	var counts int
+	_, err := fmt.Sscanf(rdb.InfoMap(ctx, "commandstats").Item("Commandstats", "cmdstat_zcard"), "calls=%d", &counts)
+	if err != nil || counts > 250 {
+		t.Errorf("the set was counted %d times (%v)", counts, err)
 	}
 }

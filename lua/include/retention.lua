@@ -57,7 +57,11 @@ local function keepNewest(q, state, count, batch)
   local excess = call('ZCARD', key) - count
   local n = affordable(state, excess)
   if n > 0 then evict(q, state, oldest(key, n, batch)) end
-  if n < excess then backlog[#backlog + 1] = {state, count} end
+  if n >= excess then return end
+  for _, owed in ipairs(backlog) do
+    if owed[1] == state and owed[2] == count then return end
+  end
+  backlog[#backlog + 1] = {state, count}
 end
 
 -- enforce applies a rule to the whole set, to which batch has just been added.
