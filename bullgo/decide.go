@@ -138,7 +138,7 @@ func (d *delivery) checkCommitted() (receipt Receipt, committed bool, err error)
 	}
 	// The handler has returned, so it is not to be abandoned, and whatever ended its context must not end the look-up.
 	d.enter(phaseChecking)
-	ctx, cancel := context.WithTimeout(d.worker.life, commitCheckTimeout)
+	ctx, cancel := context.WithTimeout(d.worker.lookUps, commitCheckTimeout)
 	defer cancel()
 	defer recoverInto(&err)
 	receipt, committed, err = checker.Committed(ctx, d.job)

@@ -79,9 +79,7 @@ func (w *Worker) runLane(ctx context.Context, lane int) {
 		call, err := w.exchange(ctx, lane, w.exchangeArgs(b, token), &reply)
 		if err != nil {
 			w.slots.finishBatch(b, &exchangeReply{State: queueMore}, nil, 0, 0)
-			for _, st := range b.settlements {
-				st.answer <- verdictUnsent
-			}
+			w.slots.strand(b.settlements)
 		} else {
 			w.dispatch(b, token, call, &reply)
 		}
@@ -105,10 +103,11 @@ func (w *Worker) exchangeArgs(b batch, token string) *exchangeArgs {
 	return args
 }
 
+// exchangeTimeout is short enough that the locks of a claim whose reply was lost are still there when we ask again.
+func (w *Worker) exchangeTimeout() time.Duration { return min(w.cfg.LockDuration/4, 5*time.Second) }
+
 // exchange sends one call until it is answered. Giving up earlier could leave jobs claimed by nobody.
 func (w *Worker) exchange(ctx context.Context, lane int, args *exchangeArgs, reply *exchangeReply) (*lua.Call, error) {
-	// Short enough that the locks of a claim whose reply was lost are still there when we ask again.
-	timeout := min(w.cfg.LockDuration/4, 5*time.Second)
 	var call *lua.Call
 	for failures := 0; ; failures++ {
 		w.health.laneBusy(lane)
@@ -119,7 +118,7 @@ func (w *Worker) exchange(ctx context.Context, lane int, args *exchangeArgs, rep
 			}
 		}
 		// Later tries wait longer, in case it is the link that is slow.
-		bounded, cancel := context.WithTimeout(ctx, timeout<<min(failures/2, 2))
+		bounded, cancel := context.WithTimeout(ctx, w.exchangeTimeout()<<min(failures/2, 2))
 		err = call.Send(bounded, reply)
 		cancel()
 		if ctx.Err() != nil && err != nil {

@@ -57,16 +57,13 @@ func (s *slots) none(phases ...phase) bool {
 }
 
 // An abandoned handler has had its time, so none of these waits for one.
-func (s *slots) noHandlers() bool   { return s.none(phaseRunning) }
+func (s *slots) allDecided() bool   { return s.none(phaseRunning, phaseChecking) }
 func (s *slots) noDeliveries() bool { return s.none(phaseRunning, phaseChecking, phaseSettling) }
-func (s *slots) settled() bool {
-	return s.none(phaseChecking, phaseSettling) && len(s.pending) == 0 && s.inFlight == 0
-}
+func (s *slots) settled() bool      { return s.noDeliveries() && len(s.pending) == 0 && s.inFlight == 0 }
 
 // leftovers are the jobs that a shutdown leaves active.
 type leftovers struct {
 	running, unsettled []*delivery
-	unsent             []*settlement
 }
 
 // close stops the lanes from taking more batches.
@@ -79,8 +76,7 @@ func (s *slots) close() leftovers {
 	}
 	s.work.Broadcast()
 
-	left := leftovers{unsent: s.pending}
-	s.pending = nil
+	var left leftovers
 	for d := range s.deliveries {
 		if d.currentPhase() >= phaseChecking {
 			left.unsettled = append(left.unsettled, d)
@@ -91,14 +87,26 @@ func (s *slots) close() leftovers {
 	return left
 }
 
-// giveUp ends the deliveries that still wait for Redis, and says what was left.
-func (s *slots) giveUp(left leftovers) error {
-	for _, st := range left.unsent {
+// strand answers outcomes that will not be sent any more.
+func (s *slots) strand(unsent []*settlement) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for _, st := range unsent {
 		st.answer <- verdictUnsent
 		if st.Move == moveUnclaim {
-			left.unsettled = append(left.unsettled, st.delivery)
+			s.stranded = append(s.stranded, st.delivery)
 		}
 	}
+}
+
+// giveUp ends the deliveries that still wait for Redis, and says what was left. The lanes must have ended.
+func (s *slots) giveUp(left leftovers) error {
+	s.mu.Lock()
+	unsent := s.pending
+	s.pending = nil
+	s.mu.Unlock()
+	s.strand(unsent)
+	left.unsettled = append(left.unsettled, s.stranded...)
 	// A handler that is still running is never handed back: it could commit while its successor runs.
 	for _, d := range left.running {
 		d.abandon()

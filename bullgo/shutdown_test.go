@@ -51,11 +51,9 @@ func TestShutdownLetsHandlersFinish(t *testing.T) {
 	equal(t, "waiting", rdb.LRange(t.Context(), workertest.Key(q, "wait"), 0, -1).Val(), []string{"2"})
 }
 
-func TestJobsClaimedDuringShutdownGoBackInOrder(t *testing.T) {
-	t.Parallel()
-	q, rdb := newQueue(t)
-	workertest.AddMany(t, q, 5, nil)
-	proxy := testenv.StartProxy(t, testenv.Redis(t).Addr)
+// stopDuringClaim shuts a worker down while its first claim is on its way, and returns what Run did.
+func stopDuringClaim(t *testing.T, q *bullgo.Queue, proxy *testenv.Proxy) (err error) {
+	t.Helper()
 	claiming, draining := make(chan struct{}), make(chan struct{})
 	announce := sync.OnceFunc(func() { close(claiming) })
 	proxy.Fail(func(r testenv.Request) bool {
@@ -66,15 +64,23 @@ func TestJobsClaimedDuringShutdownGoBackInOrder(t *testing.T) {
 		return false
 	}, testenv.Always, "")
 	w := workertest.Start(t, workertest.Queue(t, proxy.Client(t), q.Prefix(), "q"), workertest.Succeed,
-		bullgo.WorkerConfig{Name: "slow-claimer", Concurrency: 3})
+		bullgo.WorkerConfig{Name: "slow-claimer", Concurrency: 3, LockDuration: 12 * time.Second})
 
 	workertest.Receive(t, claiming)
 	var stopping sync.WaitGroup
-	stopping.Go(func() { equal(t, "Run", w.Stop(), nil) })
+	stopping.Go(func() { err = w.Stop() })
 	testenv.Eventually(t, "the worker drains", func() bool { return w.Health().Reason == "the worker is draining" })
 	close(draining)
 	stopping.Wait()
 	equal(t, "deliveries", len(w.Seen().Deliveries), 0)
+	return err
+}
+
+func TestJobsClaimedDuringShutdownGoBackInOrder(t *testing.T) {
+	t.Parallel()
+	q, rdb := newQueue(t)
+	workertest.AddMany(t, q, 5, nil)
+	equal(t, "Run", stopDuringClaim(t, q, testenv.StartProxy(t, testenv.Redis(t).Addr)), nil)
 	equal(t, "waiting", rdb.LRange(t.Context(), workertest.Key(q, "wait"), 0, -1).Val(), []string{"5", "4", "3", "2", "1"})
 	equal(t, "starts", rdb.HGet(t.Context(), workertest.Key(q, "1"), "ats").Val(), "0")
 }
@@ -97,4 +103,50 @@ func TestShutdownDoesNotWaitForRedis(t *testing.T) {
 			contains(t, "Run", fmt.Sprint(w.Stop()), `Redis did not take their outcomes: ["1"]`)
 		})
 	}
+}
+
+func TestShutdownNamesClaimedJobsThatCouldNotGoBack(t *testing.T) {
+	t.Parallel()
+	q, _ := newQueue(t)
+	workertest.Add(t, q, "job", nil, nil)
+	proxy := testenv.StartProxy(t, testenv.Redis(t).Addr)
+	// The move as msgpack has it, which the script's own text does not contain.
+	proxy.Fail(testenv.Script("\xa7unclaim"), testenv.Always, "LOADING Redis is loading the dataset in memory")
+	contains(t, "Run", fmt.Sprint(stopDuringClaim(t, q, proxy)), `Redis did not take their outcomes: ["1"]`)
+}
+
+func TestShutdownAsksAgainForAClaimWhoseReplyWasLost(t *testing.T) {
+	t.Parallel()
+	q, rdb := newQueue(t)
+	workertest.Add(t, q, "job", nil, nil)
+	proxy := testenv.StartProxy(t, testenv.Redis(t).Addr)
+	swallowed := proxy.SwallowReply(testenv.Script("deaf-claimer"), 1)
+	w := workertest.Start(t, workertest.Queue(t, proxy.Client(t), q.Prefix(), "q"), workertest.Succeed,
+		bullgo.WorkerConfig{Name: "deaf-claimer", LockDuration: 12 * time.Second})
+	swallowed.Wait(t)
+	equal(t, "Run", w.Stop(), nil)
+	equal(t, "active", rdb.LLen(t.Context(), workertest.Key(q, "active")).Val(), 0)
+}
+
+// silentStore is a handler whose look-ups of a marker get no answer.
+type silentStore struct {
+	bullgo.Handler
+	asked chan struct{}
+}
+
+func (s silentStore) Committed(ctx context.Context, _ *bullgo.Job) (bullgo.Receipt, bool, error) {
+	close(s.asked)
+	<-ctx.Done()
+	return bullgo.Receipt{}, false, ctx.Err()
+}
+
+func TestShutdownDelaysAJobWhoseMarkerIsNotKnown(t *testing.T) {
+	t.Parallel()
+	q, rdb := newQueue(t)
+	workertest.Add(t, q, "job", nil, nil)
+	h := silentStore{failWith(errBoom), make(chan struct{})}
+	w := workertest.Start(t, q, h, bullgo.WorkerConfig{DrainTimeout: time.Millisecond, AbandonAfter: time.Millisecond})
+	workertest.Receive(t, h.asked)
+	equal(t, "Run", w.Stop(), nil)
+	equal(t, "delayed", rdb.ZRange(t.Context(), workertest.Key(q, "delayed"), 0, -1).Val(), []string{"1"})
 }

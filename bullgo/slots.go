@@ -30,6 +30,8 @@ type slots struct {
 	dispatching int
 	deliveries  map[*delivery]struct{}
 	pending     []*settlement
+	// stranded are the jobs that were claimed during a shutdown, and that Redis did not take back.
+	stranded []*delivery
 	// backlog is retention work that the last exchange had no time for.
 	backlog []retentionDebt
 

@@ -40,8 +40,8 @@ type Worker struct {
 	// Set by Run.
 	client *lua.Client
 	keeper *heartbeat.Keeper
-	// life has the values of Run's context, and ends when the shutdown is over.
-	life context.Context
+	// lookUps has the values of Run's context, and ends when a shutdown can wait no longer for a marker.
+	lookUps context.Context
 	// jobsCtx has the same values and never ends: each delivery is cancelled by itself, with its own cause.
 	jobsCtx context.Context
 }
@@ -100,7 +100,8 @@ func (w *Worker) Run(ctx context.Context) error {
 	}
 	w.jobsCtx = context.WithoutCancel(ctx)
 	life, end := context.WithCancel(w.jobsCtx)
-	w.life = life
+	lookUps, endLookUps := context.WithCancel(life)
+	w.lookUps = lookUps
 	// Connections of our own, which handlers cannot exhaust: the lanes, the heartbeat and a spare.
 	w.client = w.queue.client.Dedicated(lanes + 2)
 	w.keeper = heartbeat.New(heartbeat.Config{
@@ -123,6 +124,8 @@ func (w *Worker) Run(ctx context.Context) error {
 
 	<-ctx.Done()
 	w.drain()
+	endLookUps()
+	w.slots.await(flushTimeout, (*slots).settled)
 	left := w.slots.close()
 	end()
 	w.client.Close()
@@ -133,16 +136,19 @@ func (w *Worker) Run(ctx context.Context) error {
 	return nil
 }
 
-// drain returns when all jobs are settled, or have had their time.
+// drain returns when all jobs have an outcome, or have had their time.
 func (w *Worker) drain() {
 	w.slots.stopClaiming()
-	if !w.slots.await(w.cfg.DrainTimeout, (*slots).noDeliveries) {
-		for _, d := range w.slots.running() {
-			d.interrupt(ErrShutdown)
-		}
-		w.slots.await(w.cfg.AbandonAfter, (*slots).noHandlers)
+	deadline := time.Now().Add(w.cfg.DrainTimeout)
+	if w.slots.await(w.cfg.DrainTimeout, (*slots).noDeliveries) {
+		// A claim whose reply is lost must get to its second try, or its jobs would stall.
+		w.slots.await(min(time.Until(deadline), w.exchangeTimeout()), (*slots).settled)
+		return
 	}
-	w.slots.await(flushTimeout, (*slots).settled)
+	for _, d := range w.slots.running() {
+		d.interrupt(ErrShutdown)
+	}
+	w.slots.await(w.cfg.AbandonAfter, (*slots).allDecided)
 }
 
 // stalled does not cancel anything by itself: a stall names no owner, and the job may be ours again by now.
