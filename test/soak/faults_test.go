@@ -82,21 +82,22 @@ type victim interface{ awaitWork() }
 
 func (r redisFaulter) awaitWork() {}
 
-// suffer spreads rounds of faults over the span, in a random order. The victim must be at work again after each, with
-// no help.
-func suffer[T victim](t *testing.T, v T, faults []fault[T], rounds int, random *rand.Rand, happened *tally) {
+// suffer spreads rounds of faults over the jobs, in a random order, so that a slow machine does not get through them
+// early. The victim must be at work again after each, with no help.
+func suffer[T victim](p *producers, v T, faults []fault[T], rounds int, random *rand.Rand, happened *tally) {
 	var plan []fault[T]
 	for _, f := range faults {
 		plan = append(plan, slices.Repeat([]fault[T]{f}, f.times*rounds)...)
 	}
 	random.Shuffle(len(plan), func(i, j int) { plan[i], plan[j] = plan[j], plan[i] })
 
-	start := time.Now()
 	v.awaitWork()
 	for i, f := range plan {
 		due := (float64(i) + random.Float64()) / float64(len(plan))
-		time.Sleep(time.Until(start.Add(time.Duration(due * float64(*span)))))
-		if t.Failed() {
+		for float64(p.added.Load()) < due*float64(*minJobs) && !p.t.Failed() {
+			time.Sleep(10 * time.Millisecond)
+		}
+		if p.t.Failed() {
 			return
 		}
 		f.cause(v)

@@ -5,6 +5,7 @@ package soak_test
 import (
 	"fmt"
 	"math/rand/v2"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -62,6 +63,7 @@ type producers struct {
 	ledger *ledger
 	random *rand.Rand
 	ids    []string
+	added  atomic.Int64
 }
 
 func newProducers(t *testing.T, server *testenv.RedisServer, l *ledger) *producers {
@@ -105,6 +107,7 @@ func (p *producers) run(calm <-chan struct{}) {
 			return err == nil
 		})
 		p.ledger.accepted = append(p.ledger.accepted, p.ids[first:]...)
+		p.added.Store(int64(len(p.ids)))
 	}
 }
 

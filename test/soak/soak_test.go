@@ -22,7 +22,7 @@ import (
 var (
 	minJobs  = flag.Int("jobs", 0, "the least number of jobs; 0 skips the soak")
 	minKills = flag.Int("kills", 0, "the least number of workers killed; the other faults are in proportion")
-	span     = flag.Duration("span", time.Minute, "the time over which jobs and faults are spread, if the machine keeps up")
+	span     = flag.Duration("span", time.Minute, "the time over which the jobs are added, if the machine keeps up")
 	seed     = flag.Uint64("seed", 1, "decides each job and the order of faults; 0 draws one")
 	markers  = flag.Bool("markers", true, "false leaves out the idempotency markers, so that the ledger fails")
 )
@@ -61,9 +61,11 @@ func TestSoak(t *testing.T) {
 	var trouble, production sync.WaitGroup
 	rounds := (*minKills + fleetSize*killsPerRound - 1) / (fleetSize * killsPerRound)
 	for i, m := range fleet {
-		trouble.Go(func() { suffer(t, m, workerFaults, rounds, random("faults", i), faults) })
+		trouble.Go(func() { suffer(producers, m, workerFaults, rounds, random("faults", i), faults) })
 	}
-	trouble.Go(func() { suffer(t, redisFaulter{t, server}, redisFaults, (rounds+1)/2, random("redis", 0), faults) })
+	trouble.Go(func() {
+		suffer(producers, redisFaulter{t, server}, redisFaults, (rounds+1)/2, random("redis", 0), faults)
+	})
 	calm := make(chan struct{})
 	production.Go(func() { producers.run(calm) })
 	trouble.Wait()
