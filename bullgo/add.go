@@ -77,7 +77,7 @@ func (q *Queue) AddBulk(ctx context.Context, jobs []NewJob) ([]Added, error) {
 // ErrNotSent is a [BulkError]'s entry for a job that was not tried, because another had failed.
 var ErrNotSent = errors.New("not sent")
 
-// BulkError says what became of each job of an [Queue.AddBulk] that did not add them all.
+// BulkError says what became of each job of a [Queue.AddBulk] that did not add them all.
 type BulkError struct {
 	// Errors has an entry for each job: nil if it was added, an [*UnknownAddError] if it may have been, and otherwise
 	// why it was not.

@@ -127,12 +127,17 @@ func (q *Queue) ChangeDelay(ctx context.Context, id string, d time.Duration) err
 	return q.jobError("change the delay of", id, err)
 }
 
-// ChangePriority sets a job's priority, 0 for none. A job that is ready moves behind the others of that priority, or
-// with lifo ahead of them.
-func (q *Queue) ChangePriority(ctx context.Context, id string, priority int, lifo bool) error {
+// ChangePriorityOptions adjust [Queue.ChangePriority].
+type ChangePriorityOptions struct {
+	// LIFO moves the job ahead of the others of its new priority.
+	LIFO bool
+}
+
+// ChangePriority sets a job's priority, 0 for none. A job that is ready moves behind the others of that priority.
+func (q *Queue) ChangePriority(ctx context.Context, id string, priority int, opts ChangePriorityOptions) error {
 	err := checkPriority(priority)
 	if err == nil {
-		err = q.changeJob(ctx, id, "priority", int64(priority), lifo)
+		err = q.changeJob(ctx, id, "priority", int64(priority), opts.LIFO)
 	}
 	return q.jobError("change the priority of", id, err)
 }

@@ -44,9 +44,9 @@ func TestChangesMoveOneJob(t *testing.T) {
 				q.Retry(ctx, "completed-job", bullgo.RetryOptions{}),
 				q.ChangeDelay(ctx, "delayed-job", time.Minute),
 				q.Promote(ctx, "delayed-job"),
-				q.ChangePriority(ctx, "prioritized-job", 0, true),
-				q.ChangePriority(ctx, "waiting-job", 7, false),
-				q.ChangePriority(ctx, "active-job", 7, false),
+				q.ChangePriority(ctx, "prioritized-job", 0, bullgo.ChangePriorityOptions{LIFO: true}),
+				q.ChangePriority(ctx, "waiting-job", 7, bullgo.ChangePriorityOptions{}),
+				q.ChangePriority(ctx, "active-job", 7, bullgo.ChangePriorityOptions{}),
 			)
 		}), "waiting failed-job failed", "waiting completed-job completed", "delayed delayed-job", "waiting delayed-job delayed")
 		wantList(t, idsIn(t, q, bullgo.StateWaiting), "prioritized-job", "failed-job", "completed-job", "delayed-job")
@@ -77,14 +77,14 @@ func TestRefusalsChangeNothing(t *testing.T) {
 			for _, id := range []string{"absent", "", "meta", "wait", "events", "repeat:s", "metrics:failed", "active-job:lock"} {
 				wantErr(t, q.Remove(ctx, id, bullgo.RemoveOptions{}), bullgo.ErrJobNotFound)
 				wantErr(t, q.Cancel(ctx, id), bullgo.ErrJobNotFound)
-				wantErr(t, q.ChangePriority(ctx, id, 1, false), bullgo.ErrJobNotFound)
+				wantErr(t, q.ChangePriority(ctx, id, 1, bullgo.ChangePriorityOptions{}), bullgo.ErrJobNotFound)
 				wantErr(t, errOf(q.Job(ctx, id)), bullgo.ErrJobNotFound)
 				wantErr(t, errOf(q.Logs(ctx, id)), bullgo.ErrJobNotFound)
 				wantErr(t, errOf(q.Wait(ctx, id)), bullgo.ErrJobNotFound)
 			}
 			for cause, err := range map[string]error{
 				"the delay is -1s":     q.ChangeDelay(ctx, "delayed-job", -time.Second),
-				"Priority 2097152":     q.ChangePriority(ctx, "waiting-job", bullgo.MaxPriority+1, false),
+				"Priority 2097152":     q.ChangePriority(ctx, "waiting-job", bullgo.MaxPriority+1, bullgo.ChangePriorityOptions{}),
 				"the limit is -1":      q.SetGlobalConcurrency(ctx, -1),
 				"a Max of at least 1":  q.SetGlobalRateLimit(ctx, &bullgo.Limiter{}),
 				`"active" is not one`:  errOf(q.RetryAll(ctx, bullgo.StateActive)),

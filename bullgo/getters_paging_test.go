@@ -120,7 +120,7 @@ func TestJobDeepInALongLineIsFound(t *testing.T) {
 
 	workertest.AddMany(t, q, 5000, nil)
 	wantList(t, []string{string(got(q.State(ctx, "2500"))(t))}, "waiting")
-	wantErr(t, q.ChangePriority(ctx, "2500", 1, false), nil)
+	wantErr(t, q.ChangePriority(ctx, "2500", 1, bullgo.ChangePriorityOptions{}), nil)
 	wantErr(t, q.Remove(ctx, "2501", bullgo.RemoveOptions{}), nil)
 	wantErr(t, q.Remove(ctx, "5000", bullgo.RemoveOptions{}), nil)
 	wantCounts(t, q, bullgo.Counts{Waiting: 4997, Prioritized: 1})

@@ -34,7 +34,7 @@ type Hooks struct {
 	Stalled func(stall Stall)
 	// LockLost is called when this worker loses a job's lock. The reason wraps [ErrLockLost].
 	LockLost func(job *Job, reason error)
-	// Abandoned is called when a handler is still running AbandonAfter its context ended.
+	// Abandoned is called when a handler is still running [WorkerConfig.AbandonAfter] after its context ended.
 	Abandoned func(job *Job)
 	// Renewed is called after each heartbeat with the least time that any lock had left, as a share of LockDuration.
 	Renewed func(headroom float64)

@@ -17,7 +17,7 @@ var replayScript = lua.Load("replay")
 //
 // If the job is still among its queue's failed jobs, it is retried. If it is gone, a copy with a new id is added, without
 // parent, schedule, delay or deduplication. If the letter has been replayed before, or the job has been retried since it
-// failed, nothing runs and the answer is a [Added.Duplicate]. A job that fails again gets a new letter.
+// failed, nothing runs and [Added.Duplicate] is set. A job that fails again gets a new letter.
 //
 // The error wraps [ErrInvalidJob] for a job that is not a letter, and for data that is damaged or no longer exists.
 func (q *Queue) Replay(ctx context.Context, letterID string) (Added, error) {

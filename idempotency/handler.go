@@ -131,7 +131,8 @@ func (db *database) replay(ctx context.Context, job *bullgo.Job, marker *Marker)
 // handler's. A step stays committed if its job then fails.
 func Step[Tx, R any](
 	ctx context.Context, store *Store[Tx], job *bullgo.Job, name string, fn func(ctx context.Context, tx Tx) (R, error),
-) (none R, _ error) {
+) (R, error) {
+	var none R
 	id, err := store.identifyStep(job, name)
 	if err != nil {
 		return none, err
@@ -148,7 +149,8 @@ func Step[Tx, R any](
 // result that was stored.
 func Memo[Tx, R any](
 	ctx context.Context, store *Store[Tx], job *bullgo.Job, name string, fn func(ctx context.Context) (R, error),
-) (none R, _ error) {
+) (R, error) {
+	var none R
 	id, err := store.identifyStep(job, name)
 	if err != nil {
 		return none, err

@@ -13,8 +13,8 @@ import (
 )
 
 const (
-	// RepeatWindow is how long after it was first sent a call can be sent again without running twice.
-	RepeatWindow = 5 * time.Minute
+	// repeatWindow is how long after it was first sent a call can be sent again without running twice.
+	repeatWindow = 5 * time.Minute
 
 	// requestLife is how long a request may be on its way. The record in include/call.lua outlives the two together.
 	requestLife = 30 * time.Second
@@ -73,7 +73,7 @@ func (c *Client) Prepare(script *Script, args any, keys ...string) (*Call, error
 func (c *Call) Unsure() bool { return !c.unsureSince.IsZero() }
 
 // Run sends the call until it is answered, fails for a lasting reason, or patience and three tries are used up.
-// After an error that wraps [ErrUnknown], it may be run again within [RepeatWindow].
+// After an error that wraps [ErrUnknown], it may be run again within five minutes of the first send.
 func (c *Call) Run(ctx context.Context, patience time.Duration, reply any) error {
 	start := time.Now()
 	for try := 1; ; try++ {
@@ -99,7 +99,7 @@ func (c *Call) Send(ctx context.Context, reply any) error {
 	if err := ctx.Err(); err != nil {
 		return err
 	}
-	if c.Unsure() && time.Since(c.unsureSince) > RepeatWindow {
+	if c.Unsure() && time.Since(c.unsureSince) > repeatWindow {
 		return ErrExpired
 	}
 	if c.caller == nil {

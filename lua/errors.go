@@ -14,7 +14,7 @@ import (
 var (
 	// ErrUnknown marks an error after which a call may or may not have taken effect.
 	ErrUnknown = errors.New("outcome unknown")
-	// ErrExpired refuses to send a call again after [RepeatWindow].
+	// ErrExpired refuses to send a call again more than five minutes after it was first sent.
 	ErrExpired = errors.New("too late to repeat the call safely")
 
 	errUntimely = errors.New("the request reached Redis after its deadline")

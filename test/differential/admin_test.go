@@ -46,7 +46,7 @@ var adminOps = map[string]operation{
 	}),
 	// changePriority id priority [lifo]
 	"changePriority": command(func(ctx context.Context, q *bullgo.Queue, s step) error {
-		return q.ChangePriority(ctx, s.text(0), arg[int](s, 1), arg[bool](s, 2))
+		return q.ChangePriority(ctx, s.text(0), arg[int](s, 1), bullgo.ChangePriorityOptions{LIFO: arg[bool](s, 2)})
 	}),
 	// remove id [keepChildren]
 	"remove": command(func(ctx context.Context, q *bullgo.Queue, s step) error {

@@ -96,7 +96,7 @@ func testAdministration(t *testing.T, d deployment) {
 	jobs := workertest.AddMany(t, q, 5, &bullgo.JobOptions{Delay: time.Hour})
 	ok(t, q.ChangeDelay(ctx, jobs[0].ID, time.Minute))
 	ok(t, q.Promote(ctx, jobs[1].ID))
-	ok(t, q.ChangePriority(ctx, jobs[1].ID, 7, false))
+	ok(t, q.ChangePriority(ctx, jobs[1].ID, 7, bullgo.ChangePriorityOptions{}))
 	ok(t, q.Remove(ctx, jobs[2].ID, bullgo.RemoveOptions{}))
 	ok(t, q.Cancel(ctx, jobs[3].ID))
 	of(q.PromoteAll(ctx)).is(t, 2)
