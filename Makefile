@@ -8,7 +8,7 @@ NEED := scripts/need.sh
 # Most tests wait on servers, so more run at once than there are cores.
 GOTEST := BULLGO_TEST_REQUIRE=1 go test -race -count=1 -parallel 8 -timeout 20m
 
-.PHONY: help demo test test-board test-servers soak lint bench dist
+.PHONY: help demo test test-board test-install test-servers soak lint bench dist
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "  make %-13s %s\n", $$1, $$2 }' Makefile
@@ -24,6 +24,10 @@ test-board: ## Check Bull Board against a Go worker, in headless Chromium
 	@$(NEED) cc redis node chromium
 	BULLGO_TEST_BOARD=1 $(GOTEST) ./test/board $(TESTARGS)
 
+test-install: ## Follow the README's install steps outside the checkout
+	@$(NEED) redis node
+	BULLGO_TEST_REQUIRE=1 go test -tags install -count=1 -parallel 1 -timeout 30m ./test/install $(TESTARGS)
+
 test-servers: ## Run them on Redis 6.2, 7 and 8 and Valkey (or SERVERS='path path')
 	@$(NEED) cc node postgres promtool faketime
 	scripts/each-server.sh env $(GOTEST) $(PKG) $(TESTARGS)
@@ -35,7 +39,7 @@ soak: ## Kill workers for 4 minutes, then check every job (SOAKARGS='-seed 7')
 
 lint: ## Lint the Go, Lua, JavaScript and shell, tests too
 	@$(NEED) golangci-lint luacheck node shellcheck
-	go vet ./...
+	go vet -tags install ./...
 	.tools/golangci-lint run --allow-parallel-runners ./...
 	luacheck --quiet lua
 	test/node/node_modules/.bin/eslint --config test/node/eslint.config.cjs --max-warnings 0 .
