@@ -1,0 +1,88 @@
+package api_test
+
+import (
+	"encoding/json"
+	"os/exec"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/bullgo/runtime/internal/testenv"
+)
+
+// mayImport lists every public package, with the public packages that it may import.
+var mayImport = map[string][]string{
+	"lua":                  {},
+	"lock":                 {"lua"},
+	"heartbeat":            {"lock"},
+	"stalled":              {"lua"},
+	"bullgo":               {"lua", "lock", "heartbeat", "stalled"},
+	"bullgo/bullotel":      {"bullgo"},
+	"bullgo/bullprom":      {"bullgo", "idempotency"},
+	"bullgo/bulltest":      {"bullgo"},
+	"idempotency":          {"bullgo"},
+	"idempotency/pgxstore": {"idempotency"},
+}
+
+// mayLink says which public package may bring each heavy dependency into a program.
+var mayLink = map[string]string{
+	"github.com/prometheus/":     "bullgo/bullprom",
+	"go.opentelemetry.io/":       "bullgo/bullotel",
+	"github.com/alicebob/":       "bullgo/bulltest",
+	"github.com/yuin/gopher-lua": "bullgo/bulltest",
+	"github.com/jackc/":          "idempotency/pgxstore",
+	"modernc.org/":               "",
+	"github.com/spf13/":          "",
+}
+
+type goPackage struct {
+	ImportPath, Name, Dir  string
+	GoFiles, Imports, Deps []string
+}
+
+// publicPackages returns the packages that another module can import, by their folders.
+func publicPackages(t *testing.T) map[string]goPackage {
+	t.Helper()
+	list := exec.Command("go", "list", "-json=ImportPath,Name,Dir,GoFiles,Imports,Deps", "./...")
+	list.Dir, list.Stderr = testenv.Root(), t.Output()
+	out, err := list.Output()
+	must(t, err)
+	public := map[string]goPackage{}
+	for decoder := json.NewDecoder(strings.NewReader(string(out))); decoder.More(); {
+		var pkg goPackage
+		must(t, decoder.Decode(&pkg))
+		folder := strings.TrimPrefix(pkg.ImportPath, module+"/")
+		top, _, _ := strings.Cut(folder, "/")
+		if pkg.Name != "main" && !slices.Contains([]string{"internal", "test", "examples"}, top) {
+			public[folder] = pkg
+		}
+	}
+	if len(public) != len(mayImport) {
+		t.Fatalf("there are %d public packages, and mayImport lists %d", len(public), len(mayImport))
+	}
+	return public
+}
+
+func TestImportsPointDownwards(t *testing.T) {
+	t.Parallel()
+	for folder, pkg := range publicPackages(t) {
+		for _, path := range pkg.Imports {
+			imported, ours := strings.CutPrefix(path, module+"/")
+			if ours && !strings.HasPrefix(imported, "internal/") && !slices.Contains(mayImport[folder], imported) {
+				t.Errorf("%s imports %s", folder, imported)
+			}
+		}
+	}
+}
+
+func TestHeavyDependenciesAreOptional(t *testing.T) {
+	t.Parallel()
+	for folder, pkg := range publicPackages(t) {
+		for heavy, owner := range mayLink {
+			links := slices.ContainsFunc(pkg.Deps, func(path string) bool { return strings.HasPrefix(path, heavy) })
+			if links != (folder == owner) {
+				t.Errorf("%s links %s: %t", folder, heavy, links)
+			}
+		}
+	}
+}

@@ -1,0 +1,151 @@
+package api_test
+
+import (
+	"context"
+	"errors"
+	"log/slog"
+	"path/filepath"
+	"reflect"
+	"regexp"
+	"slices"
+	"strconv"
+	"strings"
+	"testing"
+
+	"github.com/bullgo/runtime/bullgo"
+	"github.com/bullgo/runtime/internal/testenv"
+	"github.com/bullgo/runtime/internal/workertest"
+)
+
+func equal(t *testing.T, got, want any) {
+	t.Helper()
+	if !reflect.DeepEqual(got, want) {
+		t.Errorf("got  %+v\nwant %+v", got, want)
+	}
+}
+
+var argument = regexp.MustCompile(`"[^"]*"|\S+`)
+
+// frozenQueue runs the commands that testdata/redis-v1.txt has for one queue.
+func frozenQueue(t *testing.T, name string) *bullgo.Queue {
+	t.Parallel()
+	rdb := testenv.StartRedis(t).Client(t)
+	for line := range strings.Lines(readFile(t, "testdata/redis-v1.txt")) {
+		if !strings.Contains(line, " frozen:"+name+":") {
+			continue
+		}
+		var command []any
+		for _, word := range argument.FindAllString(line, -1) {
+			if unquoted, err := strconv.Unquote(word); err == nil {
+				word = unquoted
+			}
+			command = append(command, word)
+		}
+		must(t, rdb.Do(t.Context(), command...).Err())
+	}
+	return workertest.Queue(t, rdb, "frozen", name)
+}
+
+// listen runs a member of the group "audit" until the test ends.
+func listen(t *testing.T, q *bullgo.Queue) <-chan bullgo.Event {
+	events := make(chan bullgo.Event, 100)
+	group, err := bullgo.NewEventGroup(q, "audit", func(_ context.Context, e bullgo.Event) error {
+		events <- e
+		return nil
+	}, bullgo.EventGroupConfig{Events: []string{"completed", "failed"}})
+	must(t, err)
+	done := make(chan error)
+	go func() { done <- group.Run(t.Context()) }()
+	t.Cleanup(func() { must(t, <-done) })
+	return events
+}
+
+func TestStoredKeyIsUsed(t *testing.T) {
+	w := workertest.Start(t, frozenQueue(t, "keyed"), workertest.Succeed, bullgo.WorkerConfig{})
+	equal(t, w.Await(t, 1)[0].Job.Key(), "o1:given")
+}
+
+func TestStoredStallIsNotReportedAgain(t *testing.T) {
+	w := workertest.Start(t, frozenQueue(t, "stalls"), workertest.Succeed, bullgo.WorkerConfig{MaxStalledCount: 5})
+	w.Await(t, 2)
+	must(t, w.Stop())
+	equal(t, w.Seen().Stalls, []bullgo.Stall{{JobID: "2", Count: 2}})
+}
+
+func TestStoredCancellationHolds(t *testing.T) {
+	w := workertest.Start(t, frozenQueue(t, "cancelled"), workertest.Succeed, bullgo.WorkerConfig{})
+	equal(t, w.Await(t, 1)[0].Category, bullgo.FailureCancelled)
+}
+
+func TestStoredTokenIsKnownAsOurs(t *testing.T) {
+	must(t, frozenQueue(t, "held").Cancel(t.Context(), "1"))
+}
+
+func TestStoredReplayIsNotRepeated(t *testing.T) {
+	added, err := frozenQueue(t, "dead").Replay(t.Context(), "1")
+	must(t, err)
+	equal(t, added, bullgo.Added{ID: "8", Key: "v1:00", Duplicate: true})
+}
+
+func TestStoredEventIsDelivered(t *testing.T) {
+	e := workertest.Receive(t, listen(t, frozenQueue(t, "pending")))
+	equal(t, []any{e.ID, e.Name, e.JobID, e.Delivery}, []any{"1700000000000-0", "completed", "1", 3})
+	equal(t, e.Key(), "v1:8eff562660dc294edda5d22954f2fccf9bfc064c2812ddd2f8014a8fe9a99cad")
+}
+
+func TestStoredStampKeepsAFailureFromRecovery(t *testing.T) {
+	e := workertest.Receive(t, listen(t, frozenQueue(t, "seen")))
+	equal(t, []any{e.JobID, e.Recovered}, []any{"2", true})
+	equal(t, e.Key(), "v1:a1cf9994229be8289c747adecb1dbd342cfd3472b4d31d19cdca109bac2d95c0")
+}
+
+// Node's obliterate leaves our keys, and dashboards take a key that ends in :meta or :id for a queue.
+func TestOurKeysExpireAndNameNoQueue(t *testing.T) {
+	t.Parallel()
+	ctx, rdb := t.Context(), testenv.StartRedis(t).Client(t)
+	q, dead := workertest.Queue(t, rdb, "bull", "mail"), workertest.Queue(t, rdb, "bull", "dead")
+	workertest.Add(t, q, "job", nil, nil)
+	w := workertest.Start(t, q, workertest.Do(func(context.Context, *bullgo.Job) error { return errors.New("broken") }),
+		bullgo.WorkerConfig{DeadLetter: dead})
+	w.Await(t, 1)
+	must(t, w.Stop())
+	_, err := dead.Replay(ctx, "1")
+	must(t, err)
+
+	// A group has both of its keys only while an event is pending.
+	groupCtx, stop := context.WithCancel(ctx)
+	group, err := bullgo.NewEventGroup(q, "meta", func(context.Context, bullgo.Event) error {
+		stop()
+		return errors.New("not yet")
+	}, bullgo.EventGroupConfig{Logger: slog.New(slog.DiscardHandler)})
+	must(t, err)
+	must(t, group.Run(groupCtx))
+
+	keys, err := rdb.Keys(ctx, "*bullgo*").Result()
+	must(t, err)
+	var kinds []string
+	for _, key := range keys {
+		if ttl := rdb.PTTL(ctx, key).Val(); ttl <= 0 || strings.HasSuffix(key, ":meta") || strings.HasSuffix(key, ":id") {
+			t.Errorf("the key %s has the time to live %v", key, ttl)
+		}
+		_, kind, _ := strings.Cut(key, ":bullgo:")
+		kinds = append(kinds, strings.TrimRight(kind, "ABCDEFGHIJKLMNOPQRSTUVWXYZ234567"))
+	}
+	slices.Sort(kinds)
+	equal(t, slices.Compact(kinds), []string{"call:", "group:meta:due", "group:meta:state"})
+}
+
+var ourName = regexp.MustCompile(`'(bullgo[A-Z:]\w+)`)
+
+func TestEveryStoredNameIsDocumented(t *testing.T) {
+	t.Parallel()
+	manual := readFile(t, filepath.Join(testenv.Root(), "docs", "architecture.md"))
+	for _, script := range projectFiles(t, ".lua") {
+		for _, match := range ourName.FindAllStringSubmatch(readFile(t, script), -1) {
+			// bullgoOversize is only ever in a reply.
+			if name := match[1]; name != "bullgoOversize" && !strings.Contains(manual, name) {
+				t.Errorf("%s uses %s, which docs/architecture.md does not list", script, name)
+			}
+		}
+	}
+}
