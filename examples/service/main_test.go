@@ -64,7 +64,7 @@ func TestDeployWhileBusy(t *testing.T) {
 	_, newURL := deploy()
 	await(t, newURL+"/metrics", busy)
 	old.Signal(t, syscall.SIGTERM)
-	await(t, oldURL+"/readyz", "shutting down")
+	await(t, oldURL+"/readyz", "draining")
 	_, err = db.Exec(ctx, `COMMIT`)
 	must(t, err)
 	if code := old.Wait(t); code != 0 {
