@@ -20,7 +20,7 @@ var mayImport = map[string][]string{
 	"bullgo/bullotel":      {"bullgo"},
 	"bullgo/bullprom":      {"bullgo", "idempotency"},
 	"bullgo/bulltest":      {"bullgo"},
-	"idempotency":          {"bullgo"},
+	"idempotency":          {"bullgo", "lua"},
 	"idempotency/pgxstore": {"idempotency"},
 }
 
