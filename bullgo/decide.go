@@ -36,7 +36,7 @@ func (d *delivery) decide(receipt Receipt, err error) *settlement {
 	switch {
 	case d.wasCancelled():
 		return d.fail(FailureCancelled, errors.New(lock.CancelReason))
-	case errors.Is(cause, ErrLockLost), errors.Is(cause, ErrShutdown) && stopped:
+	case d.lease.Err() != nil, errors.Is(cause, ErrShutdown) && stopped:
 		// Not the job's fault. If only our lease lapsed and the lock is still there, this spares the job a stall.
 		st := d.newSettlement(moveReturn)
 		st.report.Err = err

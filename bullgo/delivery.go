@@ -1,6 +1,7 @@
 package bullgo
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -170,7 +171,7 @@ func (d *delivery) process() (receipt Receipt, err error) {
 // mayCommit is the check between a handler's work and its commit.
 func (d *delivery) mayCommit(ctx context.Context) error {
 	if d.currentPhase() != phaseRunning {
-		return fmt.Errorf("%w: the worker has stopped waiting for this handler", ErrLockLost)
+		return fmt.Errorf("the worker has stopped waiting for this handler: %w", cmp.Or(context.Cause(d.ctx), ErrLockLost))
 	}
 	if ctx.Err() == nil {
 		_ = d.worker.keeper.Confirm(d.lease)

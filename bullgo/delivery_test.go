@@ -111,3 +111,20 @@ func TestStallThatNodeRecoveredIsReportedOnce(t *testing.T) {
 	equal(t, "Run", w.Stop(), nil)
 	equal(t, "stalls", w.Seen().Stalls, []bullgo.Stall{{JobID: "1", Count: 1}})
 }
+
+func TestAbandonedHandlerMayNotCommit(t *testing.T) {
+	t.Parallel()
+	q, _ := newQueue(t)
+	workertest.Add(t, q, "job", nil, nil)
+	abandoned := make(chan struct{})
+	w := workertest.Start(t, q, bullgo.HandlerFunc(func(ctx context.Context, job *bullgo.Job) (bullgo.Receipt, error) {
+		<-abandoned
+		return job.Commit(context.WithoutCancel(ctx), nil, func() error { return nil })
+	}), bullgo.WorkerConfig{
+		JobTimeout: time.Millisecond, AbandonAfter: time.Millisecond,
+		Hooks: bullgo.Hooks{Abandoned: func(*bullgo.Job) { close(abandoned) }},
+	})
+	ended := w.Await(t, 1)[0]
+	equal(t, "category", ended.Category, bullgo.FailureTimeout)
+	equal(t, "the refusal names the cause", errors.Is(ended.Err, bullgo.ErrJobTimeout), true)
+}
