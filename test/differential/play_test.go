@@ -105,7 +105,7 @@ func (p *play) differs(anchor, shows string, rest []string) error {
 		return cmp.Or(err, fmt.Errorf("the difference %q is gone; take it out of docs/compatibility.md", anchor))
 	}
 	if !strings.Contains(strings.Join(d.mixed, "\n"), shows) {
-		return fmt.Errorf("Go's side should show %q: %w", shows, d)
+		return fmt.Errorf("the Go side should show %q: %w", shows, d)
 	}
 	return nil
 }

@@ -128,7 +128,7 @@ func (s story) tell(t *testing.T, major int) error {
 		start := time.Now()
 		p := newPlay(t, major, s.roles()...)
 		if len(p.mixed) == 0 {
-			return errors.New("Go has no part in this story")
+			return errors.New("this story has no part for Go")
 		}
 		err := p.all(s.lines...)
 		// BullMQ's metrics go by the clock's minutes, and the worlds do not take a step at the same instant.
