@@ -147,7 +147,7 @@ func (q sqlQuerier) Exec(ctx context.Context, query string, args ...any) (int64,
 }
 
 func (q sqlQuerier) Query(ctx context.Context, each func(sqldriver.Scan) error, query string, args ...any) error {
-	rows, err := q.on.QueryContext(ctx, query, args...)
+	rows, err := q.on.QueryContext(ctx, query, args...) //nolint:rowserrcheck // sqldriver.Each checks it.
 	if err != nil {
 		return err
 	}

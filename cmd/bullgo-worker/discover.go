@@ -40,8 +40,8 @@ func (a *app) findQueues(ctx context.Context) ([]string, error) {
 	var names []string
 	err = eachPrimary(ctx, client, func(ctx context.Context, node redis.UniversalClient) error {
 		keys := node.Scan(ctx, 0, globSpecial.ReplaceAllString(prefix, `\$0`)+"*:meta", 1000).Iterator()
-		for keys.Next(ctx) {
-			name := strings.TrimSuffix(strings.TrimPrefix(keys.Val(), prefix), ":meta")
+		for key := range keys.Vals(ctx) {
+			name := strings.TrimSuffix(strings.TrimPrefix(key, prefix), ":meta")
 			if name != "" && !strings.Contains(name, ":") {
 				names = append(names, name)
 			}

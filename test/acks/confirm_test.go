@@ -186,13 +186,13 @@ func TestJobConfirmedByTheAOFSurvivesAKill(t *testing.T) {
 
 	_, err := confirming(t, rdb, bullgo.Confirm{AOF: true, Replicas: 1, Timeout: 200 * time.Millisecond}).
 		Add(t.Context(), "job", nil, nil)
-	unknown(t, err, "not confirmed")
+	_ = unknown(t, err, "not confirmed")
 
 	// The add that meets the change has been written. The next is refused.
 	workertest.Add(t, q, "job", nil, nil)
 	must(t, rdb.ConfigSet(t.Context(), "appendonly", "no").Err())
 	_, err = q.Add(t.Context(), "job", nil, nil)
-	unknown(t, err, "appendonly turned on")
+	_ = unknown(t, err, "appendonly turned on")
 	_, err = q.Add(t.Context(), "job", nil, nil)
 	refused(t, err, "appendonly turned on")
 	equal(t, "jobs", waiting(t, rdb), 4)

@@ -154,6 +154,6 @@ func TestClusterFailoverAndMigration(t *testing.T) {
 	must(t, err)
 	for range 4 {
 		_, err = q.Add(t.Context(), "job", nil, nil)
-		unknown(t, err, "0 of 1 replicas")
+		_ = unknown(t, err, "0 of 1 replicas")
 	}
 }

@@ -274,7 +274,7 @@ func (p *puppet) Process(ctx context.Context, job *bullgo.Job) (bullgo.Receipt, 
 	if first {
 		defer h.decided()
 	}
-	return bullgo.ResultFunc(func(ctx context.Context, job *bullgo.Job, _ any) (json.RawMessage, error) {
+	return bullgo.ResultFunc(func(ctx context.Context, _ *bullgo.Job, _ any) (json.RawMessage, error) {
 		if first {
 			return compact(h.plan.Result), p.follow(ctx, h)
 		}

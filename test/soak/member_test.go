@@ -48,7 +48,7 @@ func newMember(t *testing.T, n int, server *testenv.RedisServer, l *ledger) *mem
 	return m
 }
 
-// createArtifact makes a file that go test -artifacts keeps.
+// createArtifact makes a file in t.ArtifactDir, which a flag of go test keeps.
 func createArtifact(t *testing.T, name string) *os.File {
 	file, err := os.Create(filepath.Join(t.ArtifactDir(), name))
 	ok(t, err)

@@ -5,6 +5,7 @@ import (
 	"encoding/base64"
 	"errors"
 	"maps"
+	"slices"
 	"strconv"
 	"strings"
 	"sync"
@@ -230,15 +231,15 @@ func (tr *traffic) completedJobs(t *testing.T, rdb *redis.Client) map[int]int {
 	t.Helper()
 	ctx, stored := t.Context(), map[int]int{}
 	keys := rdb.ScanType(ctx, 0, tr.key("*"), 10_000, "hash").Iterator()
-	for seen := map[string]bool{}; keys.Next(ctx); seen[keys.Val()] = true {
-		n, err := rdb.HGet(ctx, keys.Val(), "data").Int()
-		if errors.Is(err, redis.Nil) || seen[keys.Val()] {
+	for _, key := range slices.Compact(slices.Sorted(keys.Vals(ctx))) {
+		n, err := rdb.HGet(ctx, key, "data").Int()
+		if errors.Is(err, redis.Nil) {
 			continue
 		}
 		ok(t, err)
 		stored[n]++
-		if id := keys.Val()[len(tr.key("")):]; rdb.ZScore(ctx, tr.key("completed"), id).Err() != nil {
-			t.Errorf("job %d (id %s) has not completed: %v", n, id, rdb.HGetAll(ctx, keys.Val()).Val())
+		if id := key[len(tr.key("")):]; rdb.ZScore(ctx, tr.key("completed"), id).Err() != nil {
+			t.Errorf("job %d (id %s) has not completed: %v", n, id, rdb.HGetAll(ctx, key).Val())
 		}
 	}
 	ok(t, keys.Err())
