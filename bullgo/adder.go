@@ -40,7 +40,7 @@ func (q *Queue) addTogether(ctx context.Context, entry *addEntry) (Added, error)
 	a, t := &q.adder, &addTicket{entry: entry, ctx: ctx, done: make(chan struct{})}
 	a.mu.Lock()
 	a.waiting = append(a.waiting, t)
-	if a.senders < lanes {
+	if a.senders < nearLanes {
 		a.senders++
 		go q.sendAdds()
 	}

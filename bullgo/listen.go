@@ -53,7 +53,12 @@ func (w *Worker) listenOnce(ctx context.Context) error {
 	defer client.Close()
 	defer context.AfterFunc(ctx, client.Close)()
 
-	keepAlive := time.NewTimer(0)
+	// The quickest of a few, as a ping may have to wait for a script.
+	roundTrip, err := quickestPing(ctx, client, 8)
+	if err == nil {
+		w.slots.setRoundTrip(roundTrip)
+	}
+	keepAlive := time.NewTimer(pollInterval)
 	defer keepAlive.Stop()
 	for err == nil {
 		if w.slots.wantsWakeUp() {
@@ -65,13 +70,27 @@ func (w *Worker) listenOnce(ctx context.Context) error {
 			return ctx.Err()
 		case <-w.slots.idle:
 		case <-keepAlive.C:
-			bounded, cancel := context.WithTimeout(ctx, pollInterval)
-			err = client.Redis().Ping(bounded).Err()
-			cancel()
+			_, err = quickestPing(ctx, client, 1)
 			keepAlive.Reset(pollInterval)
 		}
 	}
 	return err
+}
+
+func quickestPing(ctx context.Context, client *lua.Client, tries int) (time.Duration, error) {
+	quickest := pollInterval
+	for range tries {
+		bounded, cancel := context.WithTimeout(ctx, pollInterval)
+		sent := time.Now()
+		err := client.Redis().Ping(bounded).Err()
+		cancel()
+		// A server that forbids PING has answered all the same.
+		if err != nil && !redis.HasErrorPrefix(err, "NOPERM") {
+			return 0, err
+		}
+		quickest = min(quickest, time.Since(sent))
+	}
+	return quickest, nil
 }
 
 func (w *Worker) awaitMarker(ctx context.Context, client *lua.Client) error {

@@ -9,7 +9,7 @@ const (
 	// maxBatch and maxBatchBytes bound each half of an exchange, so that it holds Redis for a few milliseconds.
 	maxBatch      = 128
 	maxBatchBytes = 1 << 20
-	// minSplit is the least concurrency at which both lanes are kept busy.
+	// minSplit is the least concurrency that is split between the lanes.
 	minSplit = 8
 	// pollInterval is the longest that an idle worker trusts the marker to wake it.
 	pollInterval = 5 * time.Second
@@ -23,6 +23,8 @@ type slots struct {
 	work, quiet sync.Cond
 
 	concurrency int
+	// lanes is how many exchanges may be in flight.
+	lanes int
 	// taken counts the slots of claimed jobs whose outcome is not yet on its way, and those that claims in flight may fill.
 	taken    int
 	inFlight int
@@ -56,6 +58,7 @@ type batch struct {
 func newSlots(concurrency int) *slots {
 	s := &slots{
 		concurrency: concurrency,
+		lanes:       nearLanes,
 		deliveries:  map[*delivery]struct{}{},
 		queueState:  queueMore,
 		idle:        make(chan struct{}, 1),
@@ -67,7 +70,10 @@ func newSlots(concurrency int) *slots {
 func (s *slots) claiming() bool { return !s.paused && !s.draining }
 
 func (s *slots) hasWork() bool {
-	// A call costs Redis as much as two jobs, so a trickle waits for the lane that is already out.
+	if s.inFlight >= s.lanes {
+		return false
+	}
+	// A call costs Redis as much as three jobs, so a trickle waits for the lane that is already out.
 	least := 1
 	if s.inFlight > 0 {
 		least = max(s.batchLimit()/2, 1)
@@ -83,7 +89,7 @@ func (s *slots) batchLimit() int {
 	if s.concurrency < minSplit {
 		return s.concurrency
 	}
-	return min((s.concurrency+lanes-1)/lanes, maxBatch)
+	return min((s.concurrency+s.lanes-1)/s.lanes, maxBatch)
 }
 
 // nextBatch blocks until there is something to exchange. It is false once the worker has stopped.
@@ -240,4 +246,11 @@ func (s *slots) setConcurrency(n int) {
 	defer s.mu.Unlock()
 	s.concurrency = n
 	s.work.Signal()
+}
+
+// setRoundTrip opens one more lane for each millisecond between the worker and Redis.
+func (s *slots) setRoundTrip(d time.Duration) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.lanes = min(nearLanes+int(d/time.Millisecond), lanes)
 }

@@ -17,8 +17,10 @@ import (
 )
 
 const (
-	// lanes is the number of exchanges in flight. Two keep Redis busy while a reply is being worked through.
-	lanes = 2
+	// nearLanes is the number of calls in flight that keeps Redis busy while a reply is being worked through. A distant
+	// Redis gets more, up to lanes, as each spends longer on the wire.
+	nearLanes = 2
+	lanes     = 4
 	// flushTimeout is the last wait of a shutdown, for Redis to take what the handlers have left.
 	flushTimeout = 1500 * time.Millisecond
 )
