@@ -22,6 +22,8 @@ type delivery struct {
 	token     string
 	fence     int64
 	claimedAt time.Time
+	// position is the job's place among those claimed with it.
+	position int
 	// hashLength lets the script skip a read at the end; see plainHashLength.
 	hashLength int
 

@@ -1,6 +1,7 @@
 package bullgo
 
 import (
+	"cmp"
 	"context"
 	"crypto/rand"
 	"errors"
@@ -73,6 +74,10 @@ func (w *Worker) runLane(ctx context.Context, lane int) {
 		if !ok {
 			return
 		}
+		// In the order of their claims, siblings are next to each other and jobs that go back keep their turn.
+		slices.SortFunc(b.settlements, func(x, y *settlement) int {
+			return cmp.Or(cmp.Compare(x.delivery.fence, y.delivery.fence), x.delivery.position-y.delivery.position)
+		})
 		// One token serves a whole batch: no job is in a batch twice, so id and token name a delivery.
 		token := tokenPrefix + strconv.FormatInt(serial, 36)
 		var reply exchangeReply
@@ -154,6 +159,7 @@ func (w *Worker) dispatch(b batch, token string, call *lua.Call, reply *exchange
 	claimed := make([]*delivery, len(reply.IDs))
 	for i, id := range reply.IDs {
 		claimed[i] = w.newDelivery(id, reply.Hashes[i], token, call)
+		claimed[i].position = i
 	}
 	comeBack := pollInterval
 	if reply.ComeBackAt > 0 {

@@ -53,11 +53,13 @@ local function leaveActive(q, ids, recent)
   for i = 1, #ids do wanted[ids[i]] = true end
   local fromNewEnd = recent
   if left > 3 then
-    local found = cutEnd(key, wanted, 2 * left, true)
-    left = left - found
-    if found > 0 then fromNewEnd = false end
+    -- Jobs that were claimed together tend to end together, so one of them shows where the rest are.
+    local fromNew = call('LPOS', key, ids[1], 'RANK', recent and '1' or '-1') or 0
+    local fromOld = call('LLEN', key) - 1 - fromNew
+    fromNewEnd = fromNew < fromOld
+    local depth = math.max(math.min(fromNew, fromOld), 0)
+    if depth < 8 * left then left = left - cutEnd(key, wanted, depth + floor(1.5 * left), not fromNewEnd) end
   end
-  if left > 3 and fromNewEnd then left = left - cutEnd(key, wanted, 3 * left, false) end
   -- Reading an entry costs about as much as 20 LREMs passing over it.
   if left > 20 then cutScattered(key, wanted, left, not fromNewEnd) end
   if left == 0 or left > 20 then return wanted end

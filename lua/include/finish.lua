@@ -17,9 +17,9 @@
 --#include notices
 --#include retain
 
-local function complete(q, outcome, stored, rule)
+local function complete(q, outcome, stored, rule, siblingIsNext)
   local id, result = outcome[2], outcome[4]
-  if stored[2] or stored[3] then rare().settleTies(q, outcome, stored) end
+  if stored[2] or stored[3] then rare().settleTies(q, outcome, stored, siblingIsNext) end
   if not rule or rule[1] ~= 0 then
     call('HSET', q.base .. id, 'returnvalue', result, 'finishedOn', nowText, 'atm', outcome[5])
     if stored[4] then call('HDEL', q.base .. id, 'defa') end
@@ -52,7 +52,9 @@ local function moveAll(q, outcomes, stored, answers, rules, worker)
         retain(q, 'completed', run, runRule)
         run = {}
       end
-      complete(q, outcome, stored[i], rule)
+      local following = stored[i][2] and not answers[i + 1] and stored[i + 1]
+      local siblingIsNext = following and following[2] == stored[i][2] and outcomes[i + 1][1] == move
+      complete(q, outcome, stored[i], rule, siblingIsNext)
       run[#run + 1] = outcome[2]
       runRule = rule
       completed = completed + 1

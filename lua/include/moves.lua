@@ -15,12 +15,18 @@ local function childGate(jobKey, move)
   return pending and 'park' or doomed and 'failed-child' or nil
 end
 
--- Siblings tend to finish together, and a completion needs nothing of the link but the parent's address.
-local parentByKey = {}
+-- Siblings tend to finish together, and their parent hears of a run of them at once.
+local siblings, results = {}, {}
 
-local function tellParentOfResult(key, result, parentKey)
-  parentByKey[parentKey] = parentByKey[parentKey] or parentOf(key)
-  if parentByKey[parentKey] then childCompleted(parentByKey[parentKey], key, result) end
+local function tellParentOfResult(key, result, siblingIsNext)
+  siblings[#siblings + 1] = key
+  results[#siblings] = result
+  if siblingIsNext then return end
+  local keys, values = siblings, results
+  siblings = {}
+  results = {}
+  local parent = parentOf(key)
+  if parent then childrenCompleted(parent, keys, values) end
 end
 
 local function tellParentOfFailure(key, reason)
@@ -29,12 +35,12 @@ local function tellParentOfFailure(key, reason)
 end
 
 -- settleTies does what a job's end means for its deduplication id and its parent.
-local function settleTies(q, outcome, stored)
+local function settleTies(q, outcome, stored, siblingIsNext)
   local id, value = outcome[2], outcome[4]
   if stored[3] then attempt(id, 'settle its deduplication', settleDeduplication, q, id, stored[3]) end
   if not stored[2] then return end
   local tell = outcome[1] == 'fail' and tellParentOfFailure or tellParentOfResult
-  attempt(id, 'update its parent', tell, q.base .. id, value, stored[2])
+  attempt(id, 'update its parent', tell, q.base .. id, value, siblingIsNext)
 end
 
 -- postLetter adds a dead letter. box is {the queue's base, opts, priority}; letter is {name, data}.

@@ -48,9 +48,18 @@ local function releaseParentIfDone(parent)
   if not hasPendingChildren(parent.key) then releaseParent(parent) end
 end
 
-local function childCompleted(parent, childKey, result)
-  if not leaveParent(parent, childKey) then return end
-  call('HSET', parent.key .. ':processed', childKey, result)
+-- childrenCompleted takes the job keys and the results of siblings.
+local function childrenCompleted(parent, keys, results)
+  local pending, processed = call('SMISMEMBER', parent.key .. ':dependencies', unpack(keys)), {}
+  for i = 1, #keys do
+    if pending[i] == 1 then
+      processed[#processed + 1] = keys[i]
+      processed[#processed + 1] = results[i]
+    end
+  end
+  if #processed == 0 then return end
+  call('SREM', parent.key .. ':dependencies', unpack(keys))
+  call('HSET', parent.key .. ':processed', unpack(processed))
   releaseParentIfDone(parent)
 end
 
