@@ -69,7 +69,7 @@ func (q *Queue) parseJob(id string, fields []string) (*Job, error) {
 	if j.Data = json.RawMessage(data); !json.Valid(j.Data) {
 		damage = append(damage, fmt.Errorf("its data is not valid JSON: %w", json.Unmarshal(j.Data, new(struct{}))))
 	}
-	if j.stored.opts != "" {
+	if j.stored.opts != "" && j.stored.opts != plainOptions {
 		if err := j.Options.UnmarshalJSON([]byte(j.stored.opts)); err != nil {
 			damage = append(damage, fmt.Errorf("its opts cannot be read: %w", err))
 		}

@@ -14,6 +14,11 @@ local function readJob(q, id, worker)
     notice('dropped', id, fields.err and 'its key is not a hash' or 'it has no hash')
     return nil
   end
+  if #fields == 12 and fields[1] == 'name' and fields[3] == 'data' and fields[5] == 'opts' and fields[7] == 'timestamp'
+    and fields[9] == 'delay' and fields[11] == 'priority' and #fields[4] <= worker[6] then
+    -- A new job travels without its field names. The odd length says so.
+    return {fields[2], fields[4], fields[6], fields[8], fields[10], fields[12], ''}, #fields[4]
+  end
   local size, starts, stalls, reported, doomed = 0, nil, nil, nil, false
   for i = 1, #fields, 2 do
     local name = fields[i]
