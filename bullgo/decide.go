@@ -121,12 +121,12 @@ func (d *delivery) fail(category FailureCategory, reason error) *settlement {
 	st := d.later(moveFail, 0)
 	st.recordFailure(reason)
 	st.report.Category = category
-	st.Detail.Exhausted = job.AttemptsMade+1 >= job.Options.Attempts
+	st.detail.Exhausted = job.AttemptsMade+1 >= job.Options.Attempts
 	if !job.stored.oversize {
 		st.retention = cmp.Or(job.Options.RemoveOnFail, d.worker.cfg.RemoveOnFail)
 	}
 	if d.worker.cfg.DeadLetter != nil {
-		st.Detail.Letter = d.letter(category, st.Value)
+		st.detail.Letter = d.letter(category, st.value)
 	}
 	return st
 }

@@ -58,9 +58,6 @@ const (
 )
 
 func (w *Worker) newDelivery(id string, fields []string, token string, call *lua.Call) *delivery {
-	if v := fields; len(v) == 7 { // The short form of lua/include/claim.lua.
-		fields = []string{"name", v[0], "data", v[1], "opts", v[2], "timestamp", v[3], "delay", v[4], "priority", v[5]}
-	}
 	job, damage := w.queue.parseJob(id, fields)
 	if !call.Replayed {
 		// The script read the hash before it wrote the claim.

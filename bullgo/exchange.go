@@ -11,6 +11,9 @@ import (
 	"strconv"
 	"time"
 
+	"github.com/vmihailenco/msgpack/v5"
+	"github.com/vmihailenco/msgpack/v5/msgpcode"
+
 	"github.com/bullgo/runtime/lua"
 )
 
@@ -22,19 +25,33 @@ type exchangeArgs struct {
 	Worker   *exchangeSettings
 	Token    string
 	Want     int
-	Outcomes []*settlement
-	Rules    []retentionRule
-	Recent   bool
+	Outcomes *outcomes
 	Backlog  []retentionDebt
 }
 
 type exchangeSettings struct {
 	Name, LockMillis string
+	DataBytes        int
 	LimitMax         int
 	LimitMillis      int64
 	MetricsPoints    int
-	DataBytes        int
 	LetterBox        *letterBox
+}
+
+// outcomes are settlements as columns, because Redis spends longer on a Lua table than on its content.
+type outcomes struct {
+	IDs, Values []string
+	// Kinds has nil for a kind that repeats the one before.
+	Kinds  []*outcomeKind
+	Rules  []retentionRule
+	Recent bool
+}
+
+type outcomeKind struct {
+	Move                move
+	Token, AttemptsMade string
+	Rule, HashLength    int
+	Detail              *settlementDetail
 }
 
 type exchangeReply struct {
@@ -43,11 +60,38 @@ type exchangeReply struct {
 		Verdict  verdict
 	}
 	IDs        []string
-	Hashes     [][]string
+	Hashes     claimedHashes
 	State      queueState
 	ComeBackAt int64
 	Notices    []struct{ Kind, JobID, Detail string }
 	Backlog    []retentionDebt
+}
+
+// claimedHashes has each job's fields, as names and values in turn.
+type claimedHashes [][]string
+
+// newJobFields are the names that lua/include/claim.lua leaves out for a job that has only these.
+var newJobFields = []string{"name", "", "data", "", "opts", "", "timestamp", "", "delay", "", "priority", ""}
+
+// DecodeMsgpack implements [msgpack.CustomDecoder].
+func (h *claimedHashes) DecodeMsgpack(dec *msgpack.Decoder) error {
+	*h = nil
+	left, err := dec.DecodeArrayLen()
+	for err == nil && left > 0 {
+		var fields []string
+		if code, _ := dec.PeekCode(); msgpcode.IsString(code) {
+			fields = slices.Clone(newJobFields)
+			for i := 1; i < len(fields) && err == nil; i += 2 {
+				fields[i], err = dec.DecodeString()
+				left--
+			}
+		} else {
+			err = dec.Decode(&fields)
+			left--
+		}
+		*h = append(*h, fields)
+	}
+	return err
 }
 
 type retentionDebt struct {
@@ -81,7 +125,8 @@ func (w *Worker) runLane(ctx context.Context, lane int) {
 		// One token serves a whole batch: no job is in a batch twice, so id and token name a delivery.
 		token := tokenPrefix + strconv.FormatInt(serial, 36)
 		var reply exchangeReply
-		call, err := w.exchange(ctx, lane, w.exchangeArgs(b, token), &reply)
+		args := &exchangeArgs{&w.settings, token, b.want, newOutcomes(b.settlements), b.backlog}
+		call, err := w.exchange(ctx, lane, args, &reply)
 		if err != nil {
 			w.slots.finishBatch(b, &exchangeReply{State: queueMore}, nil, 0, 0)
 			w.slots.strand(b.settlements)
@@ -92,20 +137,31 @@ func (w *Worker) runLane(ctx context.Context, lane int) {
 	}
 }
 
-func (w *Worker) exchangeArgs(b batch, token string) *exchangeArgs {
-	args := &exchangeArgs{Worker: &w.settings, Token: token, Want: b.want, Outcomes: b.settlements, Backlog: b.backlog}
-	for _, st := range b.settlements {
-		rule, applies := st.retention.rule()
-		if !applies {
-			continue
+func newOutcomes(settlements []*settlement) *outcomes {
+	n := len(settlements)
+	if n == 0 {
+		return nil
+	}
+	o := &outcomes{
+		IDs: make([]string, n), Values: make([]string, n), Kinds: make([]*outcomeKind, n), Rules: []retentionRule{},
+		Recent: time.Since(settlements[0].delivery.claimedAt) < time.Second,
+	}
+	var previous outcomeKind
+	for i, st := range settlements {
+		d := st.delivery
+		kind := outcomeKind{st.move, d.token, strconv.Itoa(d.job.stored.attemptsMade + 1), 0, st.hashLength, st.detail}
+		if rule, applies := st.retention.rule(); applies {
+			if !slices.Contains(o.Rules, rule) {
+				o.Rules = append(o.Rules, rule)
+			}
+			kind.Rule = slices.Index(o.Rules, rule) + 1
 		}
-		if st.Rule = slices.Index(args.Rules, rule) + 1; st.Rule == 0 {
-			args.Rules = append(args.Rules, rule)
-			st.Rule = len(args.Rules)
+		o.IDs[i], o.Values[i] = d.job.ID, st.value
+		if kind != previous {
+			o.Kinds[i], previous = new(kind), kind
 		}
 	}
-	args.Recent = len(b.settlements) > 0 && time.Since(b.settlements[0].delivery.claimedAt) < time.Second
-	return args
+	return o
 }
 
 // exchangeTimeout is short enough that the locks of a claim whose reply was lost are still there when we ask again.
@@ -133,7 +189,7 @@ func (w *Worker) exchange(ctx context.Context, lane int, args *exchangeArgs, rep
 		if err == nil {
 			return call, nil
 		}
-		if len(args.Outcomes) == 0 && !call.Unsure() && w.slots.isDraining() {
+		if args.Outcomes == nil && !call.Unsure() && w.slots.isDraining() {
 			return nil, err
 		}
 		if errors.Is(err, lua.ErrExpired) {
@@ -174,7 +230,7 @@ func (w *Worker) dispatch(b batch, token string, call *lua.Call, reply *exchange
 	}
 	for i, st := range b.settlements {
 		// A goroutine that is done takes on a new job, and spares it a fresh stack that would have to grow.
-		if len(claimed) > 0 && verdicts[i] == verdictDone && st.Move != moveUnclaim {
+		if len(claimed) > 0 && verdicts[i] == verdictDone && st.move != moveUnclaim {
 			st.delivery.successor, claimed = claimed[0], claimed[1:]
 		}
 		st.answer <- verdicts[i]

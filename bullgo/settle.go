@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"slices"
-	"strconv"
 	"time"
 )
 
@@ -51,15 +50,13 @@ var lossReasons = map[verdict]string{
 	"not-active": "the job is no longer active",
 }
 
-// settlement is a delivery's outcome on its way to Redis. Its exported fields are the script's.
+// settlement is a delivery's outcome on its way to Redis.
 type settlement struct {
-	Move         move
-	ID, Token    string
-	Value        string
-	AttemptsMade string
-	Rule         int
-	HashLength   int
-	Detail       *settlementDetail
+	move move
+	// value is the result or the reason.
+	value      string
+	hashLength int
+	detail     *settlementDetail
 
 	delivery  *delivery
 	retention Retention
@@ -78,24 +75,21 @@ type settlementDetail struct {
 }
 
 func (d *delivery) newSettlement(m move) *settlement {
-	return &settlement{
-		Move: m, ID: d.job.ID, Token: d.token, AttemptsMade: strconv.Itoa(d.job.stored.attemptsMade + 1),
-		delivery: d, report: Report{Outcome: outcomeOf[m]}, answer: make(chan verdict, 1),
-	}
+	return &settlement{move: m, delivery: d, report: Report{Outcome: outcomeOf[m]}, answer: make(chan verdict, 1)}
 }
 
 // complete is the one way to complete a job, and it takes a receipt.
 func (d *delivery) complete(m move, receipt Receipt) *settlement {
 	st := d.newSettlement(m)
-	st.Value, st.committed, st.report.Duplicate = receipt.result, receipt.issued, receipt.replayed
-	st.HashLength = d.hashLength
+	st.value, st.committed, st.report.Duplicate = receipt.result, receipt.issued, receipt.replayed
+	st.hashLength = d.hashLength
 	st.retention = cmp.Or(d.job.Options.RemoveOnComplete, d.worker.cfg.RemoveOnComplete)
 	return st
 }
 
 func (d *delivery) later(m move, after time.Duration) *settlement {
 	st := d.newSettlement(m)
-	st.Detail = &settlementDetail{
+	st.detail = &settlementDetail{
 		DelayMillis:  int64(millis(max(after, 0))),
 		LIFO:         d.job.Options.LIFO,
 		KnewDeferred: d.job.DeferredFailure != "" || d.wasCancelled(),
@@ -107,7 +101,7 @@ func (st *settlement) recordFailure(err error) {
 	job := st.delivery.job
 	limit := job.queue.cfg.Limits.ErrorBytes
 	// Unlike err.Error(), this survives a nil pointer inside the error.
-	st.Value, st.report.Err = clip(fmt.Sprint(err), limit), err
+	st.value, st.report.Err = clip(fmt.Sprint(err), limit), err
 
 	entry := fmt.Sprintf("Error: %+v", err)
 	if p, ok := errors.AsType[*panicError](err); ok {
@@ -118,7 +112,7 @@ func (st *settlement) recordFailure(err error) {
 		trace = trace[len(trace)-min(max(keep, 0), len(trace)):]
 	}
 	encoded, _ := encodeJSON(trace) // Strings always encode.
-	st.Detail.StackTrace = string(encoded)
+	st.detail.StackTrace = string(encoded)
 }
 
 // failedChildReason is the failedReason that a Node worker stores, on which programs may depend.
@@ -131,12 +125,12 @@ func failedChildReason(id string, refused move) error {
 }
 
 func (st *settlement) size() int {
-	size := len(st.Value)
-	if st.Detail != nil {
+	size := len(st.value)
+	if st.detail != nil {
 		// A failure or a delay takes Redis about as long as 4 completions.
-		size += len(st.Detail.StackTrace) + 3*maxBatchBytes/maxBatch
-		if st.Detail.Letter != nil {
-			size += len(st.Detail.Letter.Data)
+		size += len(st.detail.StackTrace) + 3*maxBatchBytes/maxBatch
+		if st.detail.Letter != nil {
+			size += len(st.detail.Letter.Data)
 		}
 	}
 	return size
@@ -167,7 +161,7 @@ func (d *delivery) conclude(st *settlement) (report Report, again bool) {
 		}
 		return Report{}, true
 	case verdictFailedChild:
-		return d.conclude(d.fail(FailureChild, failedChildReason(d.job.ID, st.Move)))
+		return d.conclude(d.fail(FailureChild, failedChildReason(d.job.ID, st.move)))
 	case verdictUnsent:
 		report = Report{Outcome: OutcomeLost, Err: ErrShutdown, HandlerTime: d.handlerTime}
 	default:

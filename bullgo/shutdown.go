@@ -93,7 +93,7 @@ func (s *slots) strand(unsent []*settlement) {
 	defer s.mu.Unlock()
 	for _, st := range unsent {
 		st.answer <- verdictUnsent
-		if st.Move == moveUnclaim {
+		if st.move == moveUnclaim {
 			s.stranded = append(s.stranded, st.delivery)
 		}
 	}

@@ -106,10 +106,12 @@ func (w *Worker) Run(ctx context.Context) error {
 	w.lookUps = lookUps
 	// Connections of our own, which handlers cannot exhaust: the lanes, the heartbeat and a spare.
 	w.client = w.queue.client.Dedicated(lanes + 2)
+	extender := lock.NewExtender(w.client)
 	w.keeper = heartbeat.New(heartbeat.Config{
 		Interval:     w.cfg.HeartbeatInterval,
 		LockDuration: w.cfg.LockDuration,
-		Extend:       lock.NewExtender(w.client).Extend,
+		Extend:       extender.Extend,
+		Check:        extender.Check,
 		Renewed:      func(left time.Duration) { w.hooks.Renewed(float64(left) / float64(w.cfg.LockDuration)) },
 		Failed:       w.hooks.RenewalFailed,
 	})

@@ -25,8 +25,8 @@ type Config struct {
 	// Interval is the time between renewals, at most half of LockDuration.
 	Interval     time.Duration
 	LockDuration time.Duration
-	// Extend renews leases, as [lock.Extender.Extend] does.
-	Extend func(context.Context, []*lock.Lease) error
+	// Extend renews leases, and Check asks about them out of turn, as the methods of [lock.Extender] do.
+	Extend, Check func(context.Context, []*lock.Lease) error
 	// Renewed is called for each regular renewal with the least time that any of its leases had left.
 	Renewed func(headroom time.Duration)
 	// Failed is called for each regular renewal that got no answer. It is tried again shortly.
@@ -40,7 +40,7 @@ type Keeper struct {
 
 	mu     sync.Mutex
 	leases map[string]*lock.Lease
-	// urgent is the out-of-turn renewal that callers are joining.
+	// urgent is the out-of-turn check that callers are joining.
 	urgent *round
 }
 
@@ -84,7 +84,7 @@ func (k *Keeper) Check(jobID string) {
 	}
 }
 
-// Confirm renews a lease out of turn and returns why it is lost, or nil. It waits for Redis at most a second or a
+// Confirm asks Redis about a lease and returns why it is lost, or nil. It waits for Redis at most a second or a
 // quarter of the time left; without an answer, the lease's own timer decides. Concurrent calls share a round trip.
 func (k *Keeper) Confirm(l *lock.Lease) error {
 	if err := l.Err(); err != nil {
@@ -119,7 +119,7 @@ func (k *Keeper) Run(ctx context.Context) {
 		case <-ctx.Done():
 			return
 		case <-k.poke:
-			k.renewUrgent(ctx)
+			k.checkUrgent(ctx)
 		case <-beat.C:
 			start := time.Now()
 			if err := k.renewAll(ctx); err == nil {
@@ -132,7 +132,7 @@ func (k *Keeper) Run(ctx context.Context) {
 	}
 }
 
-func (k *Keeper) renewUrgent(ctx context.Context) {
+func (k *Keeper) checkUrgent(ctx context.Context) {
 	k.mu.Lock()
 	r := k.urgent
 	k.urgent = nil
@@ -143,7 +143,7 @@ func (k *Keeper) renewUrgent(ctx context.Context) {
 	ctx, cancel := context.WithTimeout(ctx, min(maxConfirmWait, k.cfg.LockDuration/8))
 	defer cancel()
 	// Without an answer the leases keep their time, and the regular renewal reports a lasting fault.
-	_ = k.cfg.Extend(ctx, slices.DeleteFunc(r.leases, func(l *lock.Lease) bool { return l.Left() == 0 }))
+	_ = k.cfg.Check(ctx, slices.DeleteFunc(r.leases, func(l *lock.Lease) bool { return l.Left() == 0 }))
 }
 
 func (k *Keeper) renewAll(ctx context.Context) error {

@@ -29,20 +29,21 @@ type rig struct {
 
 func start(t *testing.T, latency time.Duration) *rig {
 	r, began := &rig{}, time.Now()
+	ask := func(ctx context.Context, leases []*lock.Lease) error {
+		r.mu.Lock()
+		r.at, r.sizes = append(r.at, time.Since(began)), append(r.sizes, len(leases))
+		r.mu.Unlock()
+		select {
+		case <-time.After(latency):
+			return nil
+		case <-ctx.Done():
+			return ctx.Err()
+		}
+	}
 	r.Keeper = heartbeat.New(heartbeat.Config{
 		Interval: 10 * time.Second, LockDuration: 30 * time.Second,
 		Renewed: func(time.Duration) {}, Failed: func(error) {},
-		Extend: func(ctx context.Context, leases []*lock.Lease) error {
-			r.mu.Lock()
-			r.at, r.sizes = append(r.at, time.Since(began)), append(r.sizes, len(leases))
-			r.mu.Unlock()
-			select {
-			case <-time.After(latency):
-				return nil
-			case <-ctx.Done():
-				return ctx.Err()
-			}
-		},
+		Extend: ask, Check: ask,
 	})
 	go r.Run(t.Context())
 	return r

@@ -47,9 +47,9 @@ local function cutScattered(key, wanted, left, oldEnd)
   if found > 0 then call('LREM', key, oldEnd and -found or found, 'bullgo:leaving') end
 end
 
--- leaveActive returns the set of those ids that were not in the list. recent says where to look first.
-local function leaveActive(q, ids, recent)
-  local key, wanted, left = q.base .. 'active', {}, #ids
+-- cutOut returns the set of those ids that were not in the list. recent says where to look first.
+local function cutOut(key, ids, recent)
+  local wanted, left = {}, #ids
   for i = 1, #ids do wanted[ids[i]] = true end
   local fromNewEnd = recent
   if left > 3 then
@@ -67,4 +67,21 @@ local function leaveActive(q, ids, recent)
     if wanted[ids[i]] and call('LREM', key, fromNewEnd and '1' or '-1', ids[i]) == 1 then wanted[ids[i]] = nil end
   end
   return wanted
+end
+
+-- leaveActive is cutOut with a short cut for the oldest jobs in their order. It returns nil if all were in the list.
+local function leaveActive(key, ids, recent)
+  local n = #ids
+  if n == 1 then return call('LREM', key, recent and '1' or '-1', ids[1]) == 0 and {[ids[1]] = true} or nil end
+  if call('LINDEX', key, '-1') ~= ids[1] then return cutOut(key, ids, recent) end
+  local popped = call('RPOP', key, text(n))
+  for i = 2, n do
+    if popped[i] ~= ids[i] then
+      local back = {}
+      for j = #popped, i, -1 do back[#back + 1] = popped[j] end
+      callWith('RPUSH', key, back)
+      return cutOut(key, {unpack(ids, i)}, recent)
+    end
+  end
+  return nil
 end

@@ -15,9 +15,9 @@ local floor = math.floor
 local args = cmsgpack.unpack(ARGV[1])
 local base = string.sub(KEYS[1], 1, -5)
 
--- Lua's own conversion keeps 14 digits, too few for a score.
+-- Lua's own conversion keeps 14 digits, too few for a score. Redis's, like '%.0f', is slow for a small number.
 local function text(n)
-  return string.format('%.0f', n)
+  return string.format(n < 2147483648 and n > -2147483648 and n % 1 == 0 and '%d' or '%.0f', n)
 end
 
 -- number reads a stored value, and gives nil for one that is missing or damaged.
@@ -30,9 +30,9 @@ local function number(stored)
 end
 
 local clock = call('TIME')
-local micros = tonumber(clock[1]) * 1000000 + tonumber(clock[2])
+local micros = clock[1] * 1000000 + clock[2]
 local now = floor(micros / 1000)
-local nowText = text(now)
+local nowText = clock[1] .. string.sub('00000' .. clock[2], -6, -4)
 
 -- callWith runs a command on a list of any length. Some servers crash on a call with thousands of arguments.
 local function callWith(command, key, list)
@@ -59,9 +59,8 @@ end
 --
 -- A caller numbers its calls and has one record, so a newer serial there also fences off every older request.
 local function once(work, again)
-  local serial = tonumber(ARGV[3])
-  local record = call('GET', ARGV[2])
-  local recorded = record and tonumber(string.sub(record, 1, 12)) or 0
+  local serial, record = ARGV[3], call('GET', ARGV[2])
+  local recorded = string.sub(record or '', 1, 12)
   if recorded == serial then
     -- A write, so that a WAIT behind this call covers the first run too.
     call('PEXPIRE', ARGV[2], '420000')
@@ -69,12 +68,12 @@ local function once(work, again)
     return cmsgpack.pack({REPLAYED, micros, again and again(memo) or memo})
   end
   -- A deadline too far ahead comes from a wrong clock, and could outlive the record.
-  local left = tonumber(ARGV[4]) - now
+  local left = ARGV[4] - now
   if recorded > serial or left < 0 or left > 60000 then
     return cmsgpack.pack({UNTIMELY, micros, {}})
   end
   local result, memo = work()
   -- Not refused when Redis is full unless work() wrote nothing, and then nothing needs a record.
-  redis.pcall('SET', ARGV[2], ARGV[3] .. cmsgpack.pack(memo or result), 'PX', '420000')
+  redis.pcall('SET', ARGV[2], serial .. cmsgpack.pack(memo or result), 'PX', '420000')
   return answer(result)
 end

@@ -12,9 +12,9 @@ local function queueAt(at)
     base = at,
     events = at .. 'events',
     paused = meta[1] and true or false,
-    concurrency = number(meta[2]),
-    max = number(meta[3]),
-    duration = number(meta[4]),
+    concurrency = meta[2] and number(meta[2]),
+    max = meta[3] and number(meta[3]),
+    duration = meta[4] and number(meta[4]),
     maxEvents = number(meta[5]),
   }
   queueByBase[at] = q
@@ -23,7 +23,7 @@ local function queueAt(at)
 end
 
 local function trimEvents(q)
-  call('XTRIM', q.events, 'MAXLEN', '~', q.maxEvents and text(math.max(q.maxEvents, 0)) or '10000')
+  call('XTRIM', q.events, 'MAXLEN', '~', text(math.max(q.maxEvents or 10000, 0)))
 end
 
 -- ensureMeta makes the queue visible to dashboards, which find queues by their meta hash.
@@ -37,7 +37,7 @@ local function firstDelayedScore(q)
   return number(call('ZRANGE', q.base .. 'delayed', '0', '0', 'WITHSCORES')[2])
 end
 
--- freeSlots is how many more jobs the global concurrency limit admits, or nil without one.
+-- freeSlots is how many more jobs the global concurrency limit admits, or false without one.
 local function freeSlots(q)
   return q.concurrency and floor(q.concurrency) - call('LLEN', q.base .. 'active')
 end

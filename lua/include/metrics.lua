@@ -1,6 +1,7 @@
 -- BullMQ's per-minute counts of finished jobs.
+--#include notices
 
-local function countFinished(q, state, n, maxPoints)
+local function countInState(q, state, n, maxPoints)
   local key = q.base .. 'metrics:' .. state
   local before = call('HINCRBY', key, 'count', n) - n
   local mark = call('HMGET', key, 'prevTS', 'prevCount')
@@ -14,4 +15,9 @@ local function countFinished(q, state, n, maxPoints)
   callWith('LPUSH', key .. ':data', points)
   call('LTRIM', key .. ':data', '0', maxPoints - 1)
   call('HSET', key, 'prevTS', nowText, 'prevCount', text(before))
+end
+
+local function countFinished(q, completed, failed, maxPoints)
+  if completed > 0 then attempt('', 'count metrics', countInState, q, 'completed', completed, maxPoints) end
+  if failed > 0 then attempt('', 'count metrics', countInState, q, 'failed', failed, maxPoints) end
 end

@@ -21,8 +21,9 @@ local function reclaim(q, claimed, token, worker)
   local ids, hashes = {}, {}
   for _, id in ipairs(claimed) do
     local lock = q.base .. id .. ':lock'
-    local fields = redis.pcall('GET', lock) == token and readJob(q, id, worker)
-    if fields then
+    local fields = redis.pcall('GET', lock) == token and redis.pcall('HGETALL', q.base .. id)
+    if fields and fields[1] then
+      survey(fields, worker[3])
       call('PEXPIRE', lock, worker[2])
       ids[#ids + 1] = id
       hashes[#ids] = fields

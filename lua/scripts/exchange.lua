@@ -1,7 +1,8 @@
 -- One exchange between a worker and its queue: settle the jobs that have ended, then claim jobs for the free slots.
 --
--- Arguments  {worker, token, slots to fill, outcomes, retention rules, whether the outcomes were claimed recently,
---            retention backlog to work off}
+-- Arguments  {worker, token, slots to fill, outcomes or nil, retention backlog to work off or nil}
+--            worker is {name, lock duration as text, data limit, limiter max and duration, metrics points, letter box}.
+--            outcomes is {ids, values, kinds, retention rules, whether they were claimed recently}.
 -- Reply      {answers, claimed ids, their fields, queue state, time to come back or 0, notices, retention backlog}
 --            An answer is {position, verdict}, for each outcome that was not simply applied.
 -- Twice      Settles nothing and claims nothing. It repeats the answers, and the jobs whose locks are still held.
@@ -12,38 +13,40 @@
 local built
 function rare()
   if built then return built end
+  --#include refuse
   --#include moves
   --#include retention
   --#include metrics
   --#include unclaim
   built = {
-    childGate = childGate, settleTies = settleTies, fail = fail, runAgain = runAgain, giveBack = giveBack, park = park,
-    discard = discard, enforce = enforce, keepNewest = keepNewest, countFinished = countFinished, unpop = unpop,
-    reclaim = reclaim, promoteDue = promoteDue, placeArrivals = placeArrivals, flush = flush,
+    childGate = childGate, sortOutRefused = sortOutRefused, refuseAbsent = refuseAbsent, stepBack = stepBack,
+    untie = untie, fail = fail, runAgain = runAgain, discard = discard, enforce = enforce, keepNewest = keepNewest,
+    countFinished = countFinished, unpop = unpop, reclaim = reclaim, promoteDue = promoteDue,
+    placeArrivals = placeArrivals, flush = flush,
   }
   return built
 end
 
-local worker, token, want = args[1], args[2], args[3]
-local outcomes, rules = args[4] or {}, args[5] or {}
-
 local function exchange()
+  local worker, token, want, outcomes = args[1], args[2], args[3], args[4]
   local q = queueAt(base)
   -- As the first write, the trim also lets the rest run when Redis is full, which is how memory comes back.
   trimEvents(q)
 
   local answers, ended = {}, 0
-  if #outcomes > 0 then
+  if outcomes then
     ensureMeta(q)
-    local stored, verdicts, kept = release(q, outcomes, args[6])
-    ended = moveAll(q, outcomes, stored, verdicts, rules, worker)
-    for i = 1, #outcomes do
-      if verdicts[i] then answers[#answers + 1] = {i - 1, verdicts[i]} end
-    end
-    want = want - kept
-    q.wake = q.wake or q.concurrency ~= nil
+    local batch = {ids = outcomes[1], values = outcomes[2], kinds = outcomes[3], keys = {}, stored = {}, verdicts = {}}
+    want = want - release(q, batch, outcomes[5])
+    local completed, failed = moveAll(q, batch, outcomes[4], worker[7])
+    ended = completed + failed
+    if worker[6] > 0 and ended > 0 then rare().countFinished(q, completed, failed, worker[6]) end
+    for i, verdict in pairs(batch.verdicts) do answers[#answers + 1] = {i - 1, verdict} end
+    if q.concurrency then q.wake = true end
   end
-  for _, owed in ipairs(args[7] or {}) do rare().keepNewest(q, owed[1], owed[2], {}) end
+  if args[5] then
+    for _, owed in ipairs(args[5]) do rare().keepNewest(q, owed[1], owed[2], {}) end
+  end
 
   local ids, hashes, state, due = {}, {}, 'more', nil
   if want > 0 then
@@ -65,7 +68,7 @@ local function exchange()
 end
 
 local function again(memo)
-  local ids, hashes = rare().reclaim(queueAt(base), memo[2], token, worker)
+  local ids, hashes = rare().reclaim(queueAt(base), memo[2], args[2], args[1])
   return {memo[1], ids, hashes, 'more', 0, memo[3], memo[4]}
 end
 
