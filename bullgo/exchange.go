@@ -6,7 +6,6 @@ import (
 	"crypto/rand"
 	"errors"
 	"fmt"
-	"runtime"
 	"slices"
 	"strconv"
 	"time"
@@ -114,7 +113,7 @@ const (
 func (w *Worker) runLane(ctx context.Context, lane int) {
 	tokenPrefix := "bullgo:" + rand.Text()[:16] + ":"
 	for serial := int64(1); ; serial++ {
-		b, ok := w.slots.nextBatch(serial > 1)
+		b, ok := w.slots.nextBatch()
 		if !ok {
 			return
 		}
@@ -236,7 +235,10 @@ func (w *Worker) dispatch(b batch, token string, call *lua.Call, reply *exchange
 		st.answer <- verdicts[i]
 	}
 	for _, d := range claimed {
-		go serve(d)
+		go func() {
+			w.slots.started()
+			serve(d)
+		}()
 	}
 	for _, n := range reply.Notices {
 		switch n.Kind {
@@ -249,6 +251,4 @@ func (w *Worker) dispatch(b batch, token string, call *lua.Call, reply *exchange
 			w.hooks.Error(fmt.Errorf("job %q: could not %s", n.JobID, n.Detail))
 		}
 	}
-	// Quick handlers get their turn before the next batch is cut, so that they stay together.
-	runtime.Gosched()
 }

@@ -53,11 +53,7 @@ func (w *Worker) listenOnce(ctx context.Context) error {
 	defer client.Close()
 	defer context.AfterFunc(ctx, client.Close)()
 
-	// The quickest of a few, as a ping may have to wait for a script.
-	roundTrip, err := quickestPing(ctx, client, 8)
-	if err == nil {
-		w.slots.setRoundTrip(roundTrip)
-	}
+	err = w.ping(ctx, client)
 	keepAlive := time.NewTimer(pollInterval)
 	defer keepAlive.Stop()
 	for err == nil {
@@ -70,27 +66,34 @@ func (w *Worker) listenOnce(ctx context.Context) error {
 			return ctx.Err()
 		case <-w.slots.idle:
 		case <-keepAlive.C:
-			_, err = quickestPing(ctx, client, 1)
+			err = w.ping(ctx, client)
 			keepAlive.Reset(pollInterval)
 		}
 	}
 	return err
 }
 
-func quickestPing(ctx context.Context, client *lua.Client, tries int) (time.Duration, error) {
-	quickest := pollInterval
-	for range tries {
-		bounded, cancel := context.WithTimeout(ctx, pollInterval)
-		sent := time.Now()
-		err := client.Redis().Ping(bounded).Err()
-		cancel()
-		// A server that forbids PING has answered all the same.
-		if err != nil && !redis.HasErrorPrefix(err, "NOPERM") {
-			return 0, err
-		}
-		quickest = min(quickest, time.Since(sent))
+func (w *Worker) ping(ctx context.Context, client *lua.Client) error {
+	ctx, cancel := context.WithTimeout(ctx, pollInterval)
+	defer cancel()
+	sent := time.Now()
+	// A server that forbids PING has answered all the same.
+	if err := client.Redis().Ping(ctx).Err(); err != nil && !redis.HasErrorPrefix(err, "NOPERM") {
+		return err
 	}
-	return quickest, nil
+	w.slots.noteRoundTrip(time.Since(sent))
+	return nil
+}
+
+// measureLink times a few round trips before the worker's own load can slow them. A fault is left to the lanes.
+func (w *Worker) measureLink(ctx context.Context) {
+	ctx, cancel := context.WithTimeout(ctx, 100*time.Millisecond)
+	defer cancel()
+	for range 4 {
+		if w.ping(ctx, w.client) != nil {
+			return
+		}
+	}
 }
 
 func (w *Worker) awaitMarker(ctx context.Context, client *lua.Client) error {

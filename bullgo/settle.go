@@ -144,6 +144,9 @@ func (d *delivery) conclude(st *settlement) (report Report, again bool) {
 	if d.worker.slots.submit(st) {
 		answer = <-st.answer
 	}
+	if d.successor != nil {
+		d.worker.slots.started()
+	}
 	report = st.report
 	report.HandlerTime = d.handlerTime
 

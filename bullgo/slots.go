@@ -2,6 +2,7 @@ package bullgo
 
 import (
 	"sync"
+	"sync/atomic"
 	"time"
 )
 
@@ -25,13 +26,15 @@ type slots struct {
 	concurrency int
 	// lanes is how many exchanges may be in flight.
 	lanes int
+	// roundTrip is the quickest so far.
+	roundTrip time.Duration
 	// taken counts the slots of claimed jobs whose outcome is not yet on its way, and those that claims in flight may fill.
 	taken    int
 	inFlight int
-	// dispatching counts the lanes that are starting jobs, and will look for work right after.
-	dispatching int
-	deliveries  map[*delivery]struct{}
-	pending     []*settlement
+	// starting counts the claimed jobs whose goroutines have yet to get a turn on a CPU.
+	starting   atomic.Int64
+	deliveries map[*delivery]struct{}
+	pending    []*settlement
 	// stranded are the jobs that were claimed during a shutdown, and that Redis did not take back.
 	stranded []*delivery
 	// backlog is retention work that the last exchange had no time for.
@@ -59,6 +62,7 @@ func newSlots(concurrency int) *slots {
 	s := &slots{
 		concurrency: concurrency,
 		lanes:       nearLanes,
+		roundTrip:   maxDuration,
 		deliveries:  map[*delivery]struct{}{},
 		queueState:  queueMore,
 		idle:        make(chan struct{}, 1),
@@ -73,9 +77,12 @@ func (s *slots) hasWork() bool {
 	if s.inFlight >= s.lanes {
 		return false
 	}
-	// A call costs Redis as much as three jobs, so a trickle waits for the lane that is already out.
+	// A call costs Redis as much as two jobs. So quick jobs that were claimed together get to end together, and a trickle
+	// waits for the lane that is already out.
 	least := 1
-	if s.inFlight > 0 {
+	if s.starting.Load() > 0 {
+		least = s.batchLimit()
+	} else if s.inFlight > 0 {
 		least = max(s.batchLimit()/2, 1)
 	}
 	free := s.concurrency - s.taken
@@ -93,12 +100,9 @@ func (s *slots) batchLimit() int {
 }
 
 // nextBatch blocks until there is something to exchange. It is false once the worker has stopped.
-func (s *slots) nextBatch(dispatched bool) (batch, bool) {
+func (s *slots) nextBatch() (batch, bool) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if dispatched {
-		s.dispatching--
-	}
 	for !s.closed && !s.hasWork() {
 		s.work.Wait()
 	}
@@ -136,7 +140,6 @@ func (s *slots) finishBatch(b batch, reply *exchangeReply, claimed []*delivery, 
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.inFlight--
-	s.dispatching++
 	s.taken += len(claimed) + kept - b.want
 	s.backlog = append(s.backlog, reply.Backlog...)
 
@@ -144,6 +147,7 @@ func (s *slots) finishBatch(b batch, reply *exchangeReply, claimed []*delivery, 
 	for _, d := range claimed {
 		if start {
 			s.deliveries[d] = struct{}{}
+			s.starting.Add(1)
 		} else {
 			d.lease.Release()
 			s.pending = append(s.pending, d.newSettlement(moveUnclaim))
@@ -167,6 +171,18 @@ func (s *slots) noteQueueState(state queueState, comeBack time.Duration) {
 	}
 }
 
+// started notes that a claimed job's goroutine runs. It comes before any code of the user's, which might block.
+func (s *slots) started() {
+	if s.starting.Add(-1) > 0 {
+		return
+	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.hasWork() {
+		s.work.Signal()
+	}
+}
+
 // submit queues an outcome for the next exchange. It is false once the worker has stopped.
 func (s *slots) submit(st *settlement) bool {
 	s.mu.Lock()
@@ -175,7 +191,7 @@ func (s *slots) submit(st *settlement) bool {
 		return false
 	}
 	s.pending = append(s.pending, st)
-	if s.dispatching == 0 && s.hasWork() {
+	if s.hasWork() {
 		s.work.Signal()
 	}
 	s.quiet.Broadcast()
@@ -248,9 +264,11 @@ func (s *slots) setConcurrency(n int) {
 	s.work.Signal()
 }
 
-// setRoundTrip opens one more lane for each millisecond between the worker and Redis.
-func (s *slots) setRoundTrip(d time.Duration) {
+// noteRoundTrip opens one more lane for each millisecond between the worker and Redis. Only the quickest trip counts:
+// the others waited for a busy Redis, which more and smaller batches would make busier.
+func (s *slots) noteRoundTrip(d time.Duration) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	s.lanes = min(nearLanes+int(d/time.Millisecond), lanes)
+	s.roundTrip = min(s.roundTrip, d)
+	s.lanes = min(nearLanes+int(s.roundTrip/time.Millisecond), lanes)
 }

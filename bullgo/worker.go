@@ -116,6 +116,7 @@ func (w *Worker) Run(ctx context.Context) error {
 		Failed:       w.hooks.RenewalFailed,
 	})
 
+	w.measureLink(ctx)
 	var loops sync.WaitGroup
 	loops.Go(func() { w.keeper.Run(life) }) // Locks outlive the drain.
 	loops.Go(func() { w.checker.Run(ctx) })
