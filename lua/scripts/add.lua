@@ -1,7 +1,8 @@
 -- Adds a batch of jobs, or a flow.
 --
 -- Arguments  {jobs, whether they are one flow, the stream length to set or 0}
---            A job is {custom id or '', name, data, opts, timestamp or '', delay, priority, lifo, extras or nil}.
+--            A job is {name, data, opts, custom id or '', timestamp or '', delay, priority, lifo, extras or nil}, or
+--            only the first three if it needs none of the rest.
 --            Extras are {queue base, parent or nil, whether it has children, deduplication or nil, key or ''}.
 --            A parent is {key, JSON, queue base, id}. In a flow, parents come before their children.
 -- Reply      {ids, exceptions, timestamp}. An exception is {position, verdict, and of the job that stands in for this
@@ -25,8 +26,8 @@ end
 local function inspect(job, extras, coming)
   local parent = extras[2]
   if parent and not coming[parent[1]] and call('TYPE', parent[1]).ok ~= 'hash' then return 'no-parent' end
-  if job[1] == '' then return nil end
-  local key = extras[1] .. job[1]
+  if job[4] == '' then return nil end
+  local key = extras[1] .. job[4]
   local kind = call('TYPE', key).ok
   if kind == 'none' then return nil end
   if kind ~= 'hash' then return 'not-a-job' end
@@ -43,7 +44,7 @@ local function flowIsSound()
       except(i, verdict)
       return false
     end
-    coming[job[9][1] .. job[1]] = true
+    coming[job[9][1] .. job[4]] = true
   end
   return true
 end
@@ -74,12 +75,20 @@ local function furtherFields(extras)
   return fields
 end
 
+local function addPlain(job, q)
+  q.serial = q.serial + 1
+  local id = text(q.serial)
+  storeJob(q, id, job[1], job[2], job[3], nowText, 0, 0)
+  enqueueJob(q, id, nowText, 0, 0, false)
+  return id
+end
+
 local NOTHING = {}
 
 local function add(i, job, extras, q)
   local verdict = inspect(job, extras, NOTHING)
   if verdict == 'no-parent' then q.unused = (q.unused or 0) + 1 else q.serial = q.serial + 1 end
-  local id = job[1] ~= '' and job[1] or text(q.serial)
+  local id = job[4] ~= '' and job[4] or text(q.serial)
   local parent, timestamp = extras[2], job[5] ~= '' and job[5] or nowText
   if verdict then
     except(i, verdict, verdict == 'duplicate' and q.base .. id)
@@ -90,7 +99,7 @@ local function add(i, job, extras, q)
   end
 
   local owner = extras[4] and deduplicate(q, extras[4], {
-    id = id, name = job[2], data = job[3], opts = job[4], delay = job[6], due = tonumber(timestamp) + job[6],
+    id = id, name = job[1], data = job[2], opts = job[3], delay = job[6], due = tonumber(timestamp) + job[6],
     key = extras[5],
   })
   if owner then
@@ -98,7 +107,7 @@ local function add(i, job, extras, q)
     return owner
   end
 
-  storeJob(q, id, job[2], job[3], job[4], timestamp, job[6], job[7], extras ~= PLAIN and furtherFields(extras))
+  storeJob(q, id, job[1], job[2], job[3], timestamp, job[6], job[7], extras ~= PLAIN and furtherFields(extras))
   if extras[3] then
     call('ZADD', q.base .. 'waiting-children', timestamp, id)
     call('XADD', q.events, '*', 'event', 'waiting-children', 'jobId', id)
@@ -112,11 +121,13 @@ end
 return once(function()
   if isFlow and not flowIsSound() then return {{}, exceptions, nowText} end
 
-  local targets = {}
-  for _, job in ipairs(jobs) do
-    local q = queueAt((job[9] or PLAIN)[1])
+  local targets, queues = {}, {}
+  for i = 1, #jobs do
+    local at, q = (jobs[i][9] or PLAIN)[1], queues[i - 1]
+    if not q or q.base ~= at then q = queueAt(at) end
     if not q.adds then targets[#targets + 1] = q end
     q.adds = (q.adds or 0) + 1
+    queues[i] = q
   end
   for _, q in ipairs(targets) do
     -- The first write, and one that a full Redis refuses.
@@ -130,9 +141,9 @@ return once(function()
   end
 
   local ids = {}
-  for i, job in ipairs(jobs) do
-    local extras = job[9] or PLAIN
-    ids[i] = add(i, job, extras, queueAt(extras[1]))
+  for i = 1, #jobs do
+    local job = jobs[i]
+    ids[i] = job[4] and add(i, job, job[9] or PLAIN, queues[i]) or addPlain(job, queues[i])
   end
   -- Every add uses up a number, but for one whose parent is missing.
   for _, q in ipairs(targets) do
