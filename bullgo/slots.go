@@ -29,7 +29,9 @@ type slots struct {
 	// roundTrip is the quickest so far.
 	roundTrip time.Duration
 	// taken counts the slots of claimed jobs whose outcome is not yet on its way, and those that claims in flight may fill.
-	taken    int
+	taken int
+	// wanted counts the latter.
+	wanted   int
 	inFlight int
 	// starting counts the claimed jobs whose goroutines have yet to get a turn on a CPU.
 	starting   atomic.Int64
@@ -93,10 +95,16 @@ func (s *slots) hasWork() bool {
 // batchLimit splits the slots between the lanes, so that Redis works on one share while the handlers work on the other.
 // With few slots, the second call would cost more than the overlap gains.
 func (s *slots) batchLimit() int {
-	if s.concurrency < minSplit {
-		return s.concurrency
+	shared := s.concurrency
+	if shared < minSplit {
+		return shared
 	}
-	return min((s.concurrency+s.lanes-1)/s.lanes, maxBatch)
+	// Slots that long jobs hold are in nobody's share.
+	running := s.taken - s.wanted - len(s.pending) - int(s.starting.Load())
+	if turning := shared - running; turning >= maxBatch/4 {
+		shared = min(turning, shared)
+	}
+	return min((shared+s.lanes-1)/s.lanes, maxBatch)
 }
 
 // nextBatch blocks until there is something to exchange. It is false once the worker has stopped.
@@ -125,6 +133,7 @@ func (s *slots) nextBatch() (batch, bool) {
 		b.want = max(min(s.concurrency-s.taken, limit), 0)
 	}
 	s.taken += b.want
+	s.wanted += b.want
 	s.woken = s.woken && b.want == 0
 	s.inFlight++
 	if s.hasWork() {
@@ -140,6 +149,7 @@ func (s *slots) finishBatch(b batch, reply *exchangeReply, claimed []*delivery, 
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.inFlight--
+	s.wanted -= b.want
 	s.taken += len(claimed) + kept - b.want
 	s.backlog = append(s.backlog, reply.Backlog...)
 

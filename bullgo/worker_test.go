@@ -89,6 +89,10 @@ func TestJobsLeaveActiveInAnyOrder(t *testing.T) {
 	}
 	active := rdb.LRange(t.Context(), workertest.Key(q, "active"), 0, -1).Val()
 	for _, ends := range []func(i int) bool{
+		func(i int) bool { return i >= len(active)-30 },
+		func(i int) bool { return i >= len(active)-30 && i != len(active)-20 },
+		func(i int) bool { return i >= 500 && i < 530 },
+		func(i int) bool { return i >= len(active)-10 || i%20 == 0 },
 		func(i int) bool { return i < 40 && i%3 != 0 },
 		func(i int) bool { return i > len(active)-40 && i%4 != 0 },
 		func(i int) bool { return i%50 == 0 },

@@ -1,5 +1,6 @@
--- Taking a batch out of `active`. LREM scans the list for each job, so the ends are rewritten in bulk where that helps:
--- a batch is near the old end when jobs finish in turn, and near the new end when slow jobs have piled up.
+-- Taking a batch out of `active`, where the newest claim is on the left. LREM scans the list for each job, so a batch
+-- is cut out in bulk where that helps. It comes in the order of its claims: the rest are to the left of its first id,
+-- and next to it if they were claimed together. All of that is only a guess, and LREM has the last word.
 
 -- cutEnd removes the wanted ids among the span entries at one end, and returns how many it found.
 local function cutEnd(key, wanted, span, oldEnd)
@@ -28,43 +29,52 @@ local function cutEnd(key, wanted, span, oldEnd)
   return found
 end
 
--- cutScattered reads the list once from one end, overwrites each wanted id with a mark, and removes the marks together.
-local function cutScattered(key, wanted, left, oldEnd)
-  local found, passed, span = 0, 0, 250
+-- cutInside reads leftwards from index at, overwrites each wanted id with a mark, and removes the marks together. It
+-- stops where LREM is cheaper: reading an entry costs as much as 20 of those passing over it. It returns how many of
+-- the ids it found, and whether the rest are nearer to the old end.
+local function cutInside(key, wanted, count, at, last)
+  local found, span, fromOld = 0, count, last - at < at
   repeat
-    local page = oldEnd and call('LRANGE', key, -passed - span, -passed - 1)
-      or call('LRANGE', key, passed, passed + span - 1)
-    local before = oldEnd and -passed - #page - 1 or passed - 1
+    local from = math.max(at - span + 1, 0)
+    local page = call('LRANGE', key, text(from), text(at))
     for i = 1, #page do
       if wanted[page[i]] then
         wanted[page[i]] = nil
         found = found + 1
-        call('LSET', key, before + i, 'bullgo:leaving')
+        call('LSET', key, text(from + i - 1), 'bullgo:leaving')
       end
     end
-    passed = passed + span
-  until found == left or #page < span
-  if found > 0 then call('LREM', key, oldEnd and -found or found, 'bullgo:leaving') end
+    at = from - 1
+    span = 250
+  until at < 0 or count - found <= 20
+  if found > 0 then call('LREM', key, fromOld and -found or found, 'bullgo:leaving') end
+  -- A few stragglers are just ahead, but those of a long search may be anywhere to the left.
+  return found, last - at < at / 2
 end
 
 -- cutOut returns the set of those ids that were not in the list. recent says where to look first.
 local function cutOut(key, ids, recent)
-  local wanted, left = {}, #ids
-  for i = 1, #ids do wanted[ids[i]] = true end
-  local fromNewEnd = recent
-  if left > 3 then
-    -- Jobs that were claimed together tend to end together, so one of them shows where the rest are.
-    local fromNew = call('LPOS', key, ids[1], 'RANK', recent and '1' or '-1') or 0
-    local fromOld = call('LLEN', key) - 1 - fromNew
-    fromNewEnd = fromNew < fromOld
-    local depth = math.max(math.min(fromNew, fromOld), 0)
-    if depth < 8 * left then left = left - cutEnd(key, wanted, depth + floor(1.5 * left), not fromNewEnd) end
+  local wanted, n, oldEnd = {}, #ids, not recent
+  for i = 1, n do wanted[ids[i]] = true end
+  local left = n
+  if n > 3 then
+    local last = call('LLEN', key) - 1
+    local at = call('LPOS', key, ids[1], 'RANK', recent and '1' or '-1') or last
+    oldEnd = last - at < at
+    if at < 3 * n then
+      left = left - cutEnd(key, wanted, at + 1, false)
+    elseif last - at < 2 * n then
+      left = left - cutEnd(key, wanted, last - at + n, true)
+      at = at - n
+    end
+    if left == n or left > 20 then
+      local found
+      found, oldEnd = cutInside(key, wanted, left, at, last)
+      left = left - found
+    end
   end
-  -- Reading an entry costs about as much as 20 LREMs passing over it.
-  if left > 20 then cutScattered(key, wanted, left, not fromNewEnd) end
-  if left == 0 or left > 20 then return wanted end
-  for i = 1, #ids do
-    if wanted[ids[i]] and call('LREM', key, fromNewEnd and '1' or '-1', ids[i]) == 1 then wanted[ids[i]] = nil end
+  for i = 1, left > 0 and n or 0 do
+    if wanted[ids[i]] and call('LREM', key, oldEnd and '-1' or '1', ids[i]) == 1 then wanted[ids[i]] = nil end
   end
   return wanted
 end
