@@ -57,7 +57,8 @@ local function take(q, n, token, worker)
     local key = at .. id
     local fields, starts = try('HGETALL', key), '1'
     if #fields == 12 and fields[1] == 'name' and fields[3] == 'data' and fields[5] == 'opts'
-      and fields[7] == 'timestamp' and fields[9] == 'delay' and fields[11] == 'priority' and #fields[4] <= dataLimit then
+      and fields[7] == 'timestamp' and fields[9] == 'delay' and fields[11] == 'priority'
+      and #fields[4] <= dataLimit then
       out[filled + 1] = fields[2]
       out[filled + 2] = fields[4]
       out[filled + 3] = fields[6]
