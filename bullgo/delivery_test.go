@@ -74,6 +74,26 @@ func TestCommitIsRefusedWithoutTheLock(t *testing.T) {
 	equal(t, "the successor's lock", rdb.Get(t.Context(), workertest.Key(q, "1:lock")).Val(), "a successor")
 }
 
+func TestCommitIsRefusedAfterACancel(t *testing.T) {
+	t.Parallel()
+	q, _ := newQueue(t)
+	workertest.Add(t, q, "job", nil, nil)
+	errs := make(chan error, 1)
+	w := workertest.Start(t, q, bullgo.HandlerFunc(func(ctx context.Context, job *bullgo.Job) (bullgo.Receipt, error) {
+		receipt, err := bullgo.Receipt{}, q.Cancel(ctx, job.ID)
+		if err == nil {
+			receipt, err = job.Commit(ctx, 1, func() error { return errors.New("commit was called") })
+		}
+		errs <- err
+		return receipt, err
+	}), bullgo.WorkerConfig{})
+
+	if err := workertest.Receive(t, errs); !errors.Is(err, bullgo.ErrCancelled) {
+		t.Errorf("Commit: %v", err)
+	}
+	equal(t, "outcomes", outcomes(w.Await(t, 1)), []bullgo.Outcome{bullgo.OutcomeFailed})
+}
+
 func TestJobTimeout(t *testing.T) {
 	t.Parallel()
 	q, _ := newQueue(t)

@@ -1,10 +1,12 @@
 package main
 
 import (
+	"context"
 	"fmt"
 	"os"
 	"path/filepath"
 	"strings"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -19,6 +21,7 @@ type backlog struct {
 	kind  jobKind
 	bytes int // of padding in each job's data
 	stuck int // jobs that come first and never end; the worker gets a slot more for each
+	old   int // jobs that have completed
 }
 
 type jobKind int
@@ -26,6 +29,7 @@ type jobKind int
 const (
 	plainJobs jobKind = iota
 	removedJobs
+	trimmingJobs
 	prioritizedJobs
 	delayedJobs
 	childJobs
@@ -35,6 +39,8 @@ func (k jobKind) options(n int) *bullgo.JobOptions {
 	switch k {
 	case removedJobs:
 		return &bullgo.JobOptions{RemoveOnComplete: bullgo.KeepNone()}
+	case trimmingJobs:
+		return &bullgo.JobOptions{RemoveOnComplete: bullgo.KeepLast(1000)}
 	case prioritizedJobs:
 		return &bullgo.JobOptions{Priority: 1 + n%10}
 	case delayedJobs:
@@ -45,7 +51,7 @@ func (k jobKind) options(n int) *bullgo.JobOptions {
 }
 
 func (l backlog) scaled(scale float64) backlog {
-	l.jobs, l.stuck = scaled(l.jobs, scale, 200), scaled(l.stuck, scale, 1)
+	l.jobs, l.stuck, l.old = scaled(l.jobs, scale, 200), scaled(l.stuck, scale, 1), scaled(l.old, scale, 1)
 	return l
 }
 
@@ -59,7 +65,7 @@ func scaled(n int, scale float64, least int) int {
 func (b *bench) restore(t testing.TB, l backlog) {
 	ctx := t.Context()
 	dump := filepath.Join(b.dir, "dump.rdb")
-	snapshot := filepath.Join(b.dir, fmt.Sprintf("%d-%d-%d-%d.rdb", l.jobs, l.kind, l.bytes, l.stuck))
+	snapshot := filepath.Join(b.dir, fmt.Sprintf("%d-%d-%d-%d-%d.rdb", l.jobs, l.kind, l.bytes, l.stuck, l.old))
 	if _, err := os.Stat(snapshot); err != nil {
 		must(t, b.rdb.FlushAll(ctx).Err())
 		b.fill(t, l)
@@ -78,6 +84,9 @@ func (b *bench) fill(t testing.TB, l backlog) {
 	}
 	q, err := bullgo.NewQueue(b.rdb, load.Queue, bullgo.QueueConfig{})
 	must(t, err)
+	if l.old > 0 {
+		fillCompleted(t, q, l.old)
+	}
 	if l.stuck > 0 {
 		must(t, load.Fill(t.Context(), q, l.stuck, load.StuckJob, "", nil))
 	}
@@ -86,6 +95,21 @@ func (b *bench) fill(t testing.TB, l backlog) {
 	for left := l.jobs; left > 0; left -= batch {
 		must(t, load.Fill(t.Context(), q, min(left, batch), load.JobName, pad, l.kind.options))
 	}
+}
+
+func fillCompleted(t testing.TB, q *bullgo.Queue, jobs int) {
+	must(t, load.Fill(t.Context(), q, jobs, load.JobName, "", nil))
+	ctx, stop := context.WithCancel(t.Context())
+	defer stop()
+	var done atomic.Int64
+	w, err := bullgo.NewWorker(q, bullgo.Func(func(context.Context, *bullgo.Job, load.Data) error {
+		if done.Add(1) == int64(jobs) {
+			stop()
+		}
+		return nil
+	}), bullgo.WorkerConfig{Concurrency: 100})
+	must(t, err)
+	must(t, w.Run(ctx))
 }
 
 // fillFlows has Node add flows of ten children each. The parents are in a queue

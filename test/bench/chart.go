@@ -10,7 +10,7 @@ import (
 // chart draws, as SVG, a pair of bars for each rate that was measured beside Node.
 func chart(figures []figure) string {
 	const (
-		width, left, longest = 860, 340, 390
+		width, left, widest  = 860, 340, 390
 		top, rowHeight, bar  = 52, 38, 14
 		goColour, nodeColour = "#007d9c", "#b4bcc2"
 	)
@@ -35,8 +35,8 @@ func chart(figures []figure) string {
 	for i, f := range figures {
 		y := top + i*rowHeight
 		line(`<text x="%d" y="%d" text-anchor="end">%s</text>`, left-10, y+bar+4, html.EscapeString(f.title))
-		drawBar(left, y, longest*f.value/highest, goColour, fmt.Sprintf(`%s <tspan font-weight="bold">%.1fx</tspan>`, number(f.value), f.ratio))
-		drawBar(left, y+bar+1, longest*f.baseValue/highest, nodeColour, number(f.baseValue))
+		drawBar(left, y, widest*f.value/highest, goColour, fmt.Sprintf(`%s <tspan font-weight="bold">%.1fx</tspan>`, number(f.value), f.ratio))
+		drawBar(left, y+bar+1, widest*f.baseValue/highest, nodeColour, number(f.baseValue))
 	}
 	line(`</svg>`)
 	return b.String()

@@ -17,6 +17,7 @@ const (
 	memory     metric = "peak memory, MB"
 	p50        metric = "p50, ms"
 	p99        metric = "p99, ms"
+	longest    metric = "longest call, ms"
 	share      metric = "% of an even share"
 )
 

@@ -26,7 +26,8 @@ type bench struct {
 }
 
 func newBench(t testing.TB, o options) *bench {
-	server := testenv.StartRedis(t, "--save", "", "--rdbchecksum", "no")
+	server := testenv.StartRedis(t, "--save", "", "--rdbchecksum", "no",
+		"--slowlog-log-slower-than", fmt.Sprint(slowLogThreshold.Microseconds()), "--slowlog-max-len", fmt.Sprint(slowLogLength))
 	rdb := redis.NewClient(&redis.Options{Addr: server.Addr, ReadTimeout: testenv.Patience})
 	t.Cleanup(func() { _ = rdb.Close() })
 	config, err := rdb.ConfigGet(t.Context(), "dir").Result()
@@ -96,6 +97,7 @@ func (b *bench) measure(t testing.TB, label string, s side) sample {
 	}
 
 	must(t, b.rdb.ConfigResetStat(t.Context()).Err())
+	must(t, b.rdb.SlowLogReset(t.Context()).Err())
 	before := b.read(t)
 	for _, r := range runners {
 		_, err := io.WriteString(r.stdin, "go\n")
@@ -111,6 +113,7 @@ func (b *bench) measure(t testing.TB, label string, s side) sample {
 	default:
 		got = b.observe(t, before, backlog.jobs, runners)
 		got[memory] = peakMemoryMB(t, runners[0].PID())
+		got[longest] = b.longestCallMS(t)
 		got[share] = leastShare(t, runners)
 	}
 	b.checkNoneFailed(t)

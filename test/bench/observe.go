@@ -11,7 +11,12 @@ import (
 	"github.com/bullgo/runtime/test/bench/load"
 )
 
-const keyPrefix = "bull:" + load.Queue + ":"
+const (
+	keyPrefix = "bull:" + load.Queue + ":"
+
+	slowLogThreshold = 4 * time.Millisecond
+	slowLogLength    = 10_000
+)
 
 // A reading is the state of Redis at one instant of its own clock.
 type reading struct {
@@ -98,4 +103,15 @@ func (b *bench) checkNoneFailed(t testing.TB) {
 	for _, id := range failed {
 		t.Fatalf("job %s failed: %s", id, b.rdb.HGet(t.Context(), keyPrefix+id, "failedReason").Val())
 	}
+}
+
+// longestCallMS reads Redis's slow log. If nothing was slow enough for that, it returns the log's threshold.
+func (b *bench) longestCallMS(t testing.TB) float64 {
+	entries, err := b.rdb.SlowLogGet(t.Context(), slowLogLength).Result()
+	must(t, err)
+	worst := slowLogThreshold
+	for _, entry := range entries {
+		worst = max(worst, entry.Duration)
+	}
+	return worst.Seconds() * 1000
 }

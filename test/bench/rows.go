@@ -82,6 +82,8 @@ func allRows() []row {
 			side{spec: work(100), backlog: backlog{jobs: 60_000, kind: delayedJobs}}, faster(2), cpu),
 		againstNode("flows", "Children of flows",
 			side{spec: work(100), backlog: backlog{jobs: 40_000, kind: childJobs}}, faster(2), cpu),
+		againstNode("retention", "Keeping the last 1,000 jobs, with 200,000 old ones to remove",
+			side{spec: work(100), backlog: backlog{jobs: 60_000, kind: trimmingJobs, old: 200_000}}, goal{metric: longest}),
 		againstNode("slow-link", "1 ms of delay each way",
 			side{spec: work(100), backlog: plain, linkDelay: time.Millisecond}, faster(2.5), cpu),
 		againstNode("add-bulk", "AddBulk, 1,000 jobs a call",
