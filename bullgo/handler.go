@@ -5,7 +5,6 @@ import (
 	"encoding/json"
 	"fmt"
 	"slices"
-	"sync"
 )
 
 // Handler does a job's work. It returns a receipt from [Job.Commit], or an error.
@@ -24,7 +23,7 @@ func (f HandlerFunc) Process(ctx context.Context, job *Job) (Receipt, error) { r
 
 // CommitChecker is a handler that can tell whether an earlier delivery of a job committed. The worker asks before it
 // fails a job for good, for whatever reason, and completes the job instead if so. After an error the job is delayed
-// and asked about again.
+// and asked about again. A [Mux] may ask about a job that is meant for another handler.
 type CommitChecker interface {
 	Committed(ctx context.Context, job *Job) (Receipt, bool, error)
 }
@@ -79,48 +78,4 @@ func Wrap(h Handler, middleware ...Middleware) Handler {
 		}
 	}
 	return h
-}
-
-// Mux is a handler that chooses another by the job's name. The zero value is ready for use, also concurrently.
-//
-// A name without a handler is an ordinary failed attempt: during a deploy, another worker may know it.
-type Mux struct {
-	mu       sync.RWMutex
-	handlers map[string]Handler
-}
-
-// Handle registers the handler for jobs of this name. It panics if the name has one, or if h is nil.
-func (m *Mux) Handle(name string, h Handler) {
-	m.mu.Lock()
-	defer m.mu.Unlock()
-	if h == nil || m.handlers[name] != nil {
-		panic(fmt.Sprintf("bullgo: nil or second handler for job name %q", name))
-	}
-	if m.handlers == nil {
-		m.handlers = map[string]Handler{}
-	}
-	m.handlers[name] = h
-}
-
-// Process implements [Handler].
-func (m *Mux) Process(ctx context.Context, job *Job) (Receipt, error) {
-	h := m.handler(job.Name)
-	if h == nil {
-		return Receipt{}, fmt.Errorf("no handler for job name %q", job.Name)
-	}
-	return h.Process(ctx, job)
-}
-
-// Committed implements [CommitChecker] by asking the job's handler.
-func (m *Mux) Committed(ctx context.Context, job *Job) (Receipt, bool, error) {
-	if checker, ok := m.handler(job.Name).(CommitChecker); ok {
-		return checker.Committed(ctx, job)
-	}
-	return Receipt{}, false, nil
-}
-
-func (m *Mux) handler(name string) Handler {
-	m.mu.RLock()
-	defer m.mu.RUnlock()
-	return m.handlers[name]
 }

@@ -92,6 +92,22 @@ func TestCommittedJobCompletesOnItsLastAttemptBehindMuxAndMiddleware(t *testing.
 	})
 }
 
+func TestCommittedJobCompletesOnAWorkerThatDoesNotKnowItsName(t *testing.T) {
+	each(t, allDrivers, func(t *testing.T, w *world) {
+		added, handler := w.add("a", nil), idempotency.Func(w.store, record)
+		newer := workertest.Start(t, w.q, handler, bullgo.WorkerConfig{})
+		wantOutcomes(t, newer, completed)
+		want(t, "Run", newer.Stop(), nil)
+		want(t, "Retry", w.q.Retry(t.Context(), added.ID, bullgo.RetryOptions{}), nil)
+
+		var older bullgo.Mux
+		older.Handle("plain", workertest.Succeed)
+		older.Handle("another", handler)
+		wantOutcomes(t, workertest.Start(t, w.q, &older, bullgo.WorkerConfig{}), completed)
+		w.wantEffects("a")
+	})
+}
+
 func TestResultOutlivesTheJobAndAReusedIDIsNewWork(t *testing.T) {
 	each(t, allDrivers, func(t *testing.T, w *world) {
 		worker := w.work(idempotency.Func(w.store, record))
