@@ -74,6 +74,24 @@ func TestCommitIsRefusedWithoutTheLock(t *testing.T) {
 	equal(t, "the successor's lock", rdb.Get(t.Context(), workertest.Key(q, "1:lock")).Val(), "a successor")
 }
 
+func TestCommitRenewsALockThatIsShorterThanItsLease(t *testing.T) {
+	t.Parallel()
+	q, rdb := newQueue(t)
+	workertest.Add(t, q, "job", nil, nil)
+	lock, left := workertest.Key(q, "1:lock"), make(chan time.Duration, 1)
+	workertest.Start(t, q, bullgo.HandlerFunc(func(ctx context.Context, job *bullgo.Job) (bullgo.Receipt, error) {
+		rdb.PExpire(ctx, lock, time.Minute) // As after a failover that lost a renewal.
+		return job.Commit(ctx, 1, func() error {
+			left <- rdb.PTTL(ctx, lock).Val()
+			return nil
+		})
+	}), bullgo.WorkerConfig{LockDuration: time.Hour})
+
+	if got := workertest.Receive(t, left); got <= time.Minute {
+		t.Errorf("the commit began with %v left on the lock", got)
+	}
+}
+
 func TestCommitIsRefusedAfterACancel(t *testing.T) {
 	t.Parallel()
 	q, _ := newQueue(t)

@@ -70,6 +70,20 @@ func TestDamagedJobsFailAlone(t *testing.T) {
 	contains(t, "errors", fmt.Sprint(w.Seen().Errors), `job "string" was dropped from the queue: its key is not a hash`)
 }
 
+func TestAnIDThatIsQueuedTwiceIsClaimedOnce(t *testing.T) {
+	t.Parallel()
+	q, rdb := newQueue(t)
+	workertest.Add(t, q, "job", nil, &bullgo.JobOptions{JobID: "a"})
+	rdb.Del(t.Context(), workertest.Key(q, "a"))
+	workertest.Add(t, q, "job", nil, &bullgo.JobOptions{JobID: "a"})
+
+	w := workertest.Start(t, q, workertest.Succeed, bullgo.WorkerConfig{Concurrency: 2})
+	w.Await(t, 1)
+	equal(t, "Run", w.Stop(), nil)
+	equal(t, "outcomes", outcomes(w.Seen().Deliveries), []bullgo.Outcome{bullgo.OutcomeCompleted})
+	wantCounts(t, q, bullgo.Counts{Completed: 1})
+}
+
 func FuzzStoredOptions(f *testing.F) {
 	for _, seed := range []string{
 		`{}`, `null`, `[]`, `{"attempts":3,"backoff":{"type":"exponential","delay":1e3,"jitter":0.5}}`, `{"backoff":null}`,

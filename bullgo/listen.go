@@ -13,8 +13,12 @@ import (
 	"github.com/bullgo/runtime/lua"
 )
 
-// listenSlack is how much longer than its own timeout a blocking call may take before its link counts as dead.
-const listenSlack = 2 * time.Second
+const (
+	// listenSlack is how much longer than its own timeout a blocking call may take before its link counts as dead.
+	listenSlack = 2 * time.Second
+	// linkPings is how often a new link is timed, as a ping may have to wait for a script.
+	linkPings = 4
+)
 
 // listen wakes the worker when a marker says that there may be work. A marker is only a hint: the worker also claims
 // every pollInterval, so a fault here costs latency and nothing else.
@@ -33,6 +37,7 @@ func (w *Worker) listen(ctx context.Context) {
 		if failures == 1 {
 			w.log.Warn("the wait for new jobs was interrupted", "error", err)
 		}
+		w.slots.forgetRoundTrips()
 		// The marker that was popped last may have been lost with the link.
 		w.slots.wakeAfter(0)
 		if !lua.Pause(ctx, failures) {
@@ -53,7 +58,7 @@ func (w *Worker) listenOnce(ctx context.Context) error {
 	defer client.Close()
 	defer context.AfterFunc(ctx, client.Close)()
 
-	err = w.ping(ctx, client)
+	err = w.ping(ctx, client, linkPings)
 	keepAlive := time.NewTimer(pollInterval)
 	defer keepAlive.Stop()
 	for err == nil {
@@ -66,34 +71,33 @@ func (w *Worker) listenOnce(ctx context.Context) error {
 			return ctx.Err()
 		case <-w.slots.idle:
 		case <-keepAlive.C:
-			err = w.ping(ctx, client)
+			err = w.ping(ctx, client, 1)
 			keepAlive.Reset(pollInterval)
 		}
 	}
 	return err
 }
 
-func (w *Worker) ping(ctx context.Context, client *lua.Client) error {
+// ping tests and times the link.
+func (w *Worker) ping(ctx context.Context, client *lua.Client, times int) error {
 	ctx, cancel := context.WithTimeout(ctx, pollInterval)
 	defer cancel()
-	sent := time.Now()
-	// A server that forbids PING has answered all the same.
-	if err := client.Redis().Ping(ctx).Err(); err != nil && !redis.HasErrorPrefix(err, "NOPERM") {
-		return err
+	for range times {
+		sent := time.Now()
+		// A server that forbids PING has answered all the same.
+		if err := client.Redis().Ping(ctx).Err(); err != nil && !redis.HasErrorPrefix(err, "NOPERM") {
+			return err
+		}
+		w.slots.noteRoundTrip(time.Since(sent))
 	}
-	w.slots.noteRoundTrip(time.Since(sent))
 	return nil
 }
 
-// measureLink times a few round trips before the worker's own load can slow them. A fault is left to the lanes.
+// measureLink times a few round trips before the worker's own load can slow them.
 func (w *Worker) measureLink(ctx context.Context) {
 	ctx, cancel := context.WithTimeout(ctx, 100*time.Millisecond)
 	defer cancel()
-	for range 4 {
-		if w.ping(ctx, w.client) != nil {
-			return
-		}
-	}
+	_ = w.ping(ctx, w.client, linkPings) // The lanes report a fault that lasts.
 }
 
 func (w *Worker) awaitMarker(ctx context.Context, client *lua.Client) error {

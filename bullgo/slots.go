@@ -26,7 +26,7 @@ type slots struct {
 	concurrency int
 	// lanes is how many exchanges may be in flight.
 	lanes int
-	// roundTrip is the quickest so far.
+	// roundTrip is the quickest since the link last broke.
 	roundTrip time.Duration
 	// taken counts the slots of claimed jobs whose outcome is not yet on its way, and those that claims in flight may fill.
 	taken int
@@ -181,7 +181,7 @@ func (s *slots) noteQueueState(state queueState, comeBack time.Duration) {
 	}
 }
 
-// started notes that a claimed job's goroutine runs. It comes before any code of the user's, which might block.
+// started notes that a claimed job's goroutine runs. That goroutine calls it before any hook or handler.
 func (s *slots) started() {
 	if s.starting.Add(-1) > 0 {
 		return
@@ -281,4 +281,11 @@ func (s *slots) noteRoundTrip(d time.Duration) {
 	defer s.mu.Unlock()
 	s.roundTrip = min(s.roundTrip, d)
 	s.lanes = min(nearLanes+int(s.roundTrip/time.Millisecond), lanes)
+}
+
+// forgetRoundTrips is for a link that broke, and may lead to another server when it is back.
+func (s *slots) forgetRoundTrips() {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.roundTrip = maxDuration
 }

@@ -16,6 +16,10 @@ func TestOnlyTheQuickestRoundTripOpensLanes(t *testing.T) {
 			t.Fatalf("%d lanes after a trip of %v, want %d", s.lanes, step.trip, step.lanes)
 		}
 	}
+	s.forgetRoundTrips()
+	if s.noteRoundTrip(time.Second); s.lanes != lanes {
+		t.Fatalf("%d lanes on a new, slow link, want %d", s.lanes, lanes)
+	}
 }
 
 func TestLanesShareTheSlotsThatLongJobsLeave(t *testing.T) {

@@ -8,20 +8,23 @@ import (
 )
 
 // Check ends the leases whose locks are gone, as [Extender.Extend] does, but renews only those that are past half
-// their time. The others cost two plain reads, a tenth of a script's call, which matters inside a transaction.
+// their time, here or in Redis. The others cost a few plain reads and no script, which matters inside a transaction.
 func (e *Extender) Check(ctx context.Context, leases []*Lease) error {
-	type reading struct{ owner, deferred *redis.StringCmd }
 	keys, pipe := e.client.Keys(), e.client.Redis().Pipeline()
-	readings := make([]reading, len(leases))
+	sound := make([]func() bool, len(leases))
 	for i, l := range leases {
-		readings[i] = reading{pipe.Get(ctx, keys.Key(l.id+":lock")), pipe.HGet(ctx, keys.Key(l.id), "defa")}
+		key := keys.Key(l.id + ":lock")
+		owner, left, deferred := pipe.Get(ctx, key), pipe.PTTL(ctx, key), pipe.HGet(ctx, keys.Key(l.id), "defa")
+		sound[i] = func() bool {
+			return owner.Val() == l.token && min(left.Val(), l.Left()) > l.duration/2 && errors.Is(deferred.Err(), redis.Nil)
+		}
 	}
 	_, _ = pipe.Exec(ctx) // Each command has its own error.
 
 	// A read can be answered by a primary that has just become a replica, so only the script may end a lease.
 	var doubtful []*Lease
 	for i, l := range leases {
-		if r := readings[i]; r.owner.Val() != l.token || !errors.Is(r.deferred.Err(), redis.Nil) || l.Left() < l.duration/2 {
+		if !sound[i]() {
 			doubtful = append(doubtful, l)
 		}
 	}

@@ -25,6 +25,25 @@ local function survey(fields, dataLimit)
   return size, starts, stalls ~= reported and stalls ~= '0' and stalls, doomed
 end
 
+-- admit judges a popped job that is not a new one. It returns its count of starts with this one, as text, the size of
+-- its data and whether it is doomed; or nil if the id is to be dropped.
+local function admit(id, key, fields, token, dataLimit)
+  if not fields[1] then
+    -- BullMQ 4 kept its wake-up signals, 0:<time>, among the ids.
+    if string.sub(id, 1, 2) == '0:' then return nil end
+    return notice('dropped', id, fields.err and 'its key is not a hash' or 'it has no hash')
+  end
+  local size, starts, stalls, doomed = survey(fields, dataLimit)
+  -- A hash that was deleted and added anew leaves its id in the queue twice, and a token must name one delivery.
+  if starts and redis.pcall('GET', key .. ':lock') == token then return nil end
+  -- A Node worker's sweep tells us nothing, so the claimer reports the stalls that no sweep of ours has.
+  if stalls then
+    call('HSET', key, 'bullgoStc', stalls)
+    notice('stalled', id, stalls)
+  end
+  return starts and text((number(starts) or 0) + 1) or '1', size, doomed
+end
+
 -- popReady takes up to n ids in running order, with the scores of those that come from `prioritized`.
 local function popReady(q, n)
   local ids, scores = call('RPOP', q.base .. 'wait', text(n)) or {}, nil
@@ -67,24 +86,15 @@ local function take(q, n, token, worker)
       out[filled + 6] = fields[12]
       filled = filled + 6
       bytes = bytes + #fields[4]
-    elseif fields[1] then
-      local size, before, stalls, isDoomed = survey(fields, dataLimit)
-      if before then starts = text((number(before) or 0) + 1) end
-      -- A Node worker's sweep tells us nothing, so the claimer reports the stalls that no sweep of ours has.
-      if stalls then
-        call('HSET', key, 'bullgoStc', stalls)
-        notice('stalled', id, stalls)
-      end
-      if isDoomed then doomed = doomed + 1 end
-      filled = filled + 1
-      out[filled] = fields
-      bytes = bytes + size
     else
-      -- BullMQ 4 kept its wake-up signals, 0:<time>, among the ids.
-      if string.sub(id, 1, 2) ~= '0:' then
-        notice('dropped', id, fields.err and 'its key is not a hash' or 'it has no hash')
+      local size, isDoomed
+      starts, size, isDoomed = admit(id, key, fields, token, dataLimit)
+      if starts then
+        filled = filled + 1
+        out[filled] = fields
+        bytes = bytes + size
+        if isDoomed then doomed = doomed + 1 end
       end
-      starts = nil
     end
     if starts then
       call('PSETEX', key .. ':lock', lockFor, token)
