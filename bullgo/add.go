@@ -76,9 +76,6 @@ func (q *Queue) AddBulk(ctx context.Context, jobs []NewJob) ([]Added, error) {
 	return added, nil
 }
 
-// ErrNotSent is a [BulkError]'s entry for a job that was not tried, because another had failed.
-var ErrNotSent = errors.New("not sent")
-
 // BulkError says what became of each job of a [Queue.AddBulk] that did not add them all.
 type BulkError struct {
 	// Errors has an entry for each job: nil if it was added, an [*UnknownAddError] if it may have been, and otherwise
@@ -206,7 +203,7 @@ func (e *addEntry) setOptions(opts JobOptions) error {
 			return fmt.Errorf("the Parent: %w", err)
 		}
 		opts.Parent = &JobRef{Prefix: keys.Prefix(), Queue: keys.Queue(), ID: p.ID}
-		e.extras().Parent = newParentLink(keys, p.ID, opts.OnFailure)
+		e.extras().Parent = newParentLink(keys, p.ID, opts.ParentOnFailure)
 	}
 	encoded, err := opts.MarshalJSON()
 	e.Options = string(encoded)

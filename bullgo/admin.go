@@ -2,22 +2,11 @@ package bullgo
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"time"
 
 	"github.com/bullgo/runtime/lock"
 	"github.com/bullgo/runtime/lua"
-)
-
-// Errors that the administrative methods of [Queue] wrap.
-var (
-	// ErrWrongState means that the job is not in a state to which the operation applies.
-	ErrWrongState = errors.New("wrong state")
-	// ErrJobLocked means that a worker holds a job that the operation would delete.
-	ErrJobLocked = errors.New("job is locked by a worker")
-	// ErrNotCancellable means that the job is running on a Node worker, which has no way to hear of a cancellation.
-	ErrNotCancellable = errors.New("job is held by a worker that cannot be told to cancel it")
 )
 
 var (
@@ -101,7 +90,7 @@ func (q *Queue) changeJob(ctx context.Context, id, change string, number int64, 
 	return reply.err()
 }
 
-// RetryOptions adjust [Queue.Retry].
+// RetryOptions adjust [Queue.Retry] and [Queue.RetryAll].
 type RetryOptions struct {
 	// ResetAttempts gives the job all its attempts again. Without it, a job that has spent them gets one more.
 	ResetAttempts bool
@@ -157,10 +146,10 @@ func (q *Queue) Cancel(ctx context.Context, id string) error {
 
 // RetryAll makes every job in [StateFailed] or [StateCompleted] run again, oldest first, and returns how many it moved,
 // also after an error. Jobs that end during the call are left alone. As in BullMQ, priorities are passed over.
-func (q *Queue) RetryAll(ctx context.Context, state State) (int, error) {
+func (q *Queue) RetryAll(ctx context.Context, state State, opts RetryOptions) (int, error) {
 	n, err := 0, state.oneOf(finishedStates)
 	if err == nil {
-		n, err = q.requeue(ctx, state)
+		n, err = q.requeue(ctx, state, opts)
 	}
 	return n, q.queueError("retry the jobs of", err)
 }
@@ -168,17 +157,17 @@ func (q *Queue) RetryAll(ctx context.Context, state State) (int, error) {
 // PromoteAll makes every delayed job ready now, and returns how many it moved, also after an error. As in BullMQ,
 // priorities are passed over.
 func (q *Queue) PromoteAll(ctx context.Context) (int, error) {
-	n, err := q.requeue(ctx, StateDelayed)
+	n, err := q.requeue(ctx, StateDelayed, RetryOptions{})
 	return n, q.queueError("promote the jobs of", err)
 }
 
-func (q *Queue) requeue(ctx context.Context, state State) (total int, err error) {
+func (q *Queue) requeue(ctx context.Context, state State, opts RetryOptions) (total int, err error) {
 	var page struct {
 		Moved  int
 		Cursor []string
 	}
 	for more := true; more; more = len(page.Cursor) > 0 {
-		if err := q.run(ctx, requeueScript, []any{state, page.Cursor, lock.CancelReason}, &page); err != nil {
+		if err := q.run(ctx, requeueScript, []any{state, page.Cursor, lock.CancelReason, opts.ResetAttempts}, &page); err != nil {
 			return total, err
 		}
 		total += page.Moved

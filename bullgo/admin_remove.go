@@ -86,15 +86,23 @@ func (q *Queue) purge(ctx context.Context, p purge, states ...State) (int, error
 	return p.Progress.Deleted, nil
 }
 
-// Clean deletes up to limit jobs in a state, 0 for all, that are at least olderThan old. It returns how many, also after
-// an error. A finished job's age counts from its end, and another's from its last start or its creation.
+// CleanOptions narrow [Queue.Clean].
+type CleanOptions struct {
+	// OlderThan spares younger jobs. A finished job's age counts from its end, and another's from its last start or its
+	// creation.
+	OlderThan time.Duration
+	// Limit is the most jobs to delete, or 0 for all.
+	Limit int
+}
+
+// Clean deletes the jobs in a state, and returns how many, also after an error.
 //
 // Running jobs and schedulers' next jobs are spared. A parent that loses its last pending child is deleted too if it is
 // in this queue, and otherwise runs.
-func (q *Queue) Clean(ctx context.Context, state State, olderThan time.Duration, limit int) (int, error) {
-	n, err := 0, errors.Join(state.oneOf(allStates), notNegative("olderThan", olderThan), notNegative("limit", limit))
+func (q *Queue) Clean(ctx context.Context, state State, opts CleanOptions) (int, error) {
+	n, err := 0, errors.Join(state.oneOf(allStates), notNegative("OlderThan", opts.OlderThan), notNegative("Limit", opts.Limit))
 	if err == nil {
-		n, err = q.purge(ctx, purge{Mode: "clean", AgeMillis: millis(olderThan), Limit: limit}, state)
+		n, err = q.purge(ctx, purge{Mode: "clean", AgeMillis: millis(opts.OlderThan), Limit: opts.Limit}, state)
 	}
 	return n, q.queueError("clean", err)
 }

@@ -117,15 +117,15 @@ func TestCleanSparesYoungRunningAndScheduledJobs(t *testing.T) {
 			workertest.AddMany(t, q, 90, &bullgo.JobOptions{Timestamp: time.Now().Add(-2 * time.Hour)})
 			young = append(young, addedIDs(workertest.AddMany(t, q, 70, nil))...)
 		}
-		wantN(t, got(q.Clean(ctx, bullgo.StateWaiting, time.Hour, 0))(t), 270)
+		wantN(t, got(q.Clean(ctx, bullgo.StateWaiting, bullgo.CleanOptions{OlderThan: time.Hour}))(t), 270)
 		wantList(t, idsIn(t, q, bullgo.StateWaiting), young...)
 		for _, state := range everyState {
-			wantN(t, got(q.Clean(ctx, state, time.Hour, 0))(t), 0)
+			wantN(t, got(q.Clean(ctx, state, bullgo.CleanOptions{OlderThan: time.Hour}))(t), 0)
 		}
 
 		next := got(q.UpsertScheduler(ctx, "s", bullgo.Schedule{Every: time.Hour}, bullgo.JobTemplate{}))(t)
 		for _, state := range everyState {
-			got(q.Clean(ctx, state, 0, 0))(t)
+			got(q.Clean(ctx, state, bullgo.CleanOptions{}))(t)
 		}
 		wantN(t, got(q.Drain(ctx, bullgo.DrainOptions{Delayed: true}))(t), 0)
 		wantCounts(t, q, bullgo.Counts{Active: 1, Waiting: 1})
@@ -183,7 +183,7 @@ func TestRemovalsWorkWhenRedisIsFull(t *testing.T) {
 
 	wantErr(t, errors.Join(q.Pause(ctx), q.Resume(ctx), q.Cancel(ctx, "delayed-job")), nil)
 	wantErr(t, q.Remove(ctx, "waiting-children-job", bullgo.RemoveOptions{}), nil)
-	wantN(t, got(q.Clean(ctx, bullgo.StateCompleted, 0, 0))(t), 1)
+	wantN(t, got(q.Clean(ctx, bullgo.StateCompleted, bullgo.CleanOptions{}))(t), 1)
 	wantN(t, got(q.Drain(ctx, bullgo.DrainOptions{}))(t), 2)
 	wantCounts(t, q, bullgo.Counts{Active: 1, Failed: 1})
 	wantErr(t, q.Obliterate(ctx, bullgo.ObliterateOptions{Force: true}), nil)
@@ -229,7 +229,7 @@ func TestNoCallGrowsWithTheQueue(t *testing.T) {
 	wantN(t, got(q.PromoteAll(ctx))(t), 9000)
 	wantErr(t, q.Remove(ctx, "n", bullgo.RemoveOptions{}), nil)
 	wantN(t, len(idsIn(t, q, bullgo.StateWaiting)), 9000)
-	wantN(t, got(q.Clean(ctx, bullgo.StateWaiting, 0, 4000))(t), 4000)
+	wantN(t, got(q.Clean(ctx, bullgo.StateWaiting, bullgo.CleanOptions{Limit: 4000}))(t), 4000)
 	wantErr(t, q.Obliterate(ctx, bullgo.ObliterateOptions{}), nil)
 	if most := meter.most.Load(); most < 100 || most > 3500 {
 		t.Errorf("the largest call ran %d commands", most)

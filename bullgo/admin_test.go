@@ -87,9 +87,9 @@ func TestRefusalsChangeNothing(t *testing.T) {
 				"Priority 2097152":     q.ChangePriority(ctx, "waiting-job", bullgo.MaxPriority+1, bullgo.ChangePriorityOptions{}),
 				"the limit is -1":      q.SetGlobalConcurrency(ctx, -1),
 				"a Max of at least 1":  q.SetGlobalRateLimit(ctx, &bullgo.Limiter{}),
-				`"active" is not one`:  errOf(q.RetryAll(ctx, bullgo.StateActive)),
-				`"repeat" is not one`:  errOf(q.Clean(ctx, "repeat", 0, 0)),
-				"olderThan is -1s":     errOf(q.Clean(ctx, bullgo.StateFailed, -time.Second, 0)),
+				`"active" is not one`:  errOf(q.RetryAll(ctx, bullgo.StateActive, bullgo.RetryOptions{})),
+				`"repeat" is not one`:  errOf(q.Clean(ctx, "repeat", bullgo.CleanOptions{})),
+				"OlderThan is -1s":     errOf(q.Clean(ctx, bullgo.StateFailed, bullgo.CleanOptions{OlderThan: -time.Second})),
 				`"delayed" is not one`: errOf(q.Metrics(ctx, bullgo.StateDelayed)),
 			} {
 				if !strings.Contains(fmt.Sprint(err), cause) {
@@ -114,11 +114,13 @@ func TestBulkOperationsCoverManyPages(t *testing.T) {
 		finishJobs(t, q, n)
 		newestFirst := idsIn(t, q, bullgo.StateCompleted)
 		slices.Reverse(newestFirst)
-		wantN(t, got(q.RetryAll(ctx, bullgo.StateCompleted))(t), n)
+		wantN(t, got(q.RetryAll(ctx, bullgo.StateCompleted, bullgo.RetryOptions{ResetAttempts: true}))(t), n)
+		wantN(t, got(q.Job(ctx, ids[n-1]))(t).AttemptsMade, 0)
 		wantList(t, idsIn(t, q, bullgo.StateWaiting), newestFirst...)
 
-		wantN(t, got(q.Clean(ctx, bullgo.StateWaiting, time.Hour, 0))(t), 0)
-		wantList(t, eventsDuring(t, q, func() error { return errOf(q.Clean(ctx, bullgo.StateWaiting, 0, 210)) }), "cleaned 210")
+		wantN(t, got(q.Clean(ctx, bullgo.StateWaiting, bullgo.CleanOptions{OlderThan: time.Hour}))(t), 0)
+		clean := func() error { return errOf(q.Clean(ctx, bullgo.StateWaiting, bullgo.CleanOptions{Limit: 210})) }
+		wantList(t, eventsDuring(t, q, clean), "cleaned 210")
 		wantList(t, idsIn(t, q, bullgo.StateWaiting), newestFirst[210:]...)
 		wantN(t, got(q.Drain(ctx, bullgo.DrainOptions{}))(t), n-210)
 		wantCounts(t, q, bullgo.Counts{})
@@ -216,11 +218,11 @@ func TestLostRepliesRepeatNoOperation(t *testing.T) {
 	wantList(t, eventsDuring(t, direct, func() error {
 		return errors.Join(
 			q.Pause(ctx), q.Resume(ctx), q.Retry(ctx, "failed-job", bullgo.RetryOptions{}), q.Promote(ctx, "delayed-job"),
-			q.Remove(ctx, "prioritized-job", bullgo.RemoveOptions{}), errOf(q.Clean(ctx, bullgo.StateWaiting, 0, 250)),
+			q.Remove(ctx, "prioritized-job", bullgo.RemoveOptions{}), errOf(q.Clean(ctx, bullgo.StateWaiting, bullgo.CleanOptions{Limit: 250})),
 		)
 	}), "paused", "resumed", "waiting failed-job failed", "waiting delayed-job delayed", "removed prioritized-job prioritized",
 		"cleaned 250")
-	wantN(t, got(q.RetryAll(ctx, bullgo.StateCompleted))(t), 1)
+	wantN(t, got(q.RetryAll(ctx, bullgo.StateCompleted, bullgo.RetryOptions{}))(t), 1)
 	wantN(t, got(q.Drain(ctx, bullgo.DrainOptions{}))(t), 54)
 	wantErr(t, q.Obliterate(ctx, bullgo.ObliterateOptions{Force: true}), nil)
 	if rule.Hits() < 10 {

@@ -6,6 +6,8 @@ import (
 	"errors"
 	"fmt"
 	"log"
+	"net/http"
+	"net/http/httptest"
 	"time"
 
 	"github.com/redis/go-redis/v9"
@@ -147,4 +149,74 @@ func ExampleDelay() {
 	})
 	fmt.Printf("%s\n", runUntil(q, handler, added.ID))
 	// Output: "3 starts, 0 attempts spent"
+}
+
+func ExampleMux() {
+	q, closeQueue := mailQueue()
+	defer closeQueue()
+	added, err := q.Add(context.Background(), "welcome", "user@example.com", nil)
+	if err != nil {
+		log.Fatal(err)
+	}
+
+	var mux bullgo.Mux
+	mux.Handle("welcome", bullgo.ResultFunc(func(_ context.Context, _ *bullgo.Job, to string) (string, error) {
+		return "welcomed " + to, nil
+	}))
+	announce := func(next bullgo.Handler) bullgo.Handler {
+		return bullgo.HandlerFunc(func(ctx context.Context, job *bullgo.Job) (bullgo.Receipt, error) {
+			fmt.Println("starting", job.Name)
+			return next.Process(ctx, job)
+		})
+	}
+	fmt.Printf("%s\n", runUntil(q, bullgo.Wrap(&mux, announce), added.ID))
+	// Output:
+	// starting welcome
+	// "welcomed user@example.com"
+}
+
+func ExampleQueue_AddBulk() {
+	q, closeQueue := mailQueue()
+	defer closeQueue()
+
+	added, err := q.AddBulk(context.Background(), []bullgo.NewJob{
+		{Name: "welcome"},
+		{Name: "attachment", Options: &bullgo.JobOptions{Parent: &bullgo.JobRef{ID: "gone"}}},
+	})
+	if partial, ok := errors.AsType[*bullgo.BulkError](err); ok {
+		for i, err := range partial.Errors {
+			fmt.Printf("id %q, refused: %t\n", added[i].ID, errors.Is(err, bullgo.ErrInvalidJob))
+		}
+	}
+	// Output:
+	// id "1", refused: false
+	// id "", refused: true
+}
+
+func ExampleUnknownAddError_Retry() {
+	q, closeQueue := mailQueue()
+	defer closeQueue()
+	ctx := context.Background()
+
+	added, err := q.Add(ctx, "welcome", nil, nil)
+	if unknown, ok := errors.AsType[*bullgo.UnknownAddError](err); ok {
+		// A second Add could make a second job.
+		added, err = unknown.Retry(ctx)
+	}
+	fmt.Println(added.ID, err)
+	// Output: 1 <nil>
+}
+
+func ExampleHealthHandler() {
+	q, closeQueue := mailQueue()
+	defer closeQueue()
+	w, err := bullgo.NewWorker(q, new(bullgo.Mux), bullgo.WorkerConfig{})
+	if err != nil {
+		log.Fatal(err)
+	}
+
+	probe := httptest.NewRecorder()
+	bullgo.HealthHandler(w).ServeHTTP(probe, httptest.NewRequest(http.MethodGet, "/readyz", nil))
+	fmt.Println(probe.Code, probe.Body)
+	// Output: 503 mail: failing: the worker has not reached Redis yet
 }

@@ -153,7 +153,7 @@ func TestDependenciesSortsChildrenByTheirEnd(t *testing.T) {
 	t.Parallel()
 	q, _ := newQueue(t)
 	bad := func(id string, action bullgo.ParentAction) bullgo.Flow {
-		return bullgo.Flow{Name: "bad", Options: &bullgo.JobOptions{JobID: id, OnFailure: action}}
+		return bullgo.Flow{Name: "bad", Options: &bullgo.JobOptions{JobID: id, ParentOnFailure: action}}
 	}
 	got(q.AddFlow(t.Context(), flowNode("parent",
 		flowNode("good"), bad("stuck", ""), bad("ignored", bullgo.IgnoreDependency), bad("fatal", bullgo.FailParent))))(t)
@@ -165,6 +165,6 @@ func TestDependenciesSortsChildrenByTheirEnd(t *testing.T) {
 	wantList(t, show(), `{[stuck] map[good:"done"] map[ignored:it broke] [fatal]}`)
 
 	wantErr(t, q.Retry(t.Context(), "good", bullgo.RetryOptions{}), nil)
-	wantN(t, got(q.RetryAll(t.Context(), bullgo.StateFailed))(t), 4)
+	wantN(t, got(q.RetryAll(t.Context(), bullgo.StateFailed, bullgo.RetryOptions{}))(t), 4)
 	wantList(t, show(), `{[fatal good ignored stuck] map[] map[] []}`)
 }

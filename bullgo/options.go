@@ -44,8 +44,8 @@ type JobOptions struct {
 	Deduplication *Deduplication
 	// Parent makes the job a child of one that exists.
 	Parent *JobRef
-	// OnFailure is what the job's final failure does to its parent.
-	OnFailure ParentAction
+	// ParentOnFailure is what the job's final failure does to its parent.
+	ParentOnFailure ParentAction
 	// Telemetry carries a trace from the producer to the worker.
 	Telemetry Telemetry
 }
@@ -161,8 +161,8 @@ func (o *JobOptions) Validate() error {
 	if !o.Timestamp.IsZero() && o.Timestamp.UnixMilli() <= 0 {
 		errs = append(errs, fmt.Errorf("the Timestamp %v is before 1970", o.Timestamp))
 	}
-	if o.OnFailure != "" && parentFlags[o.OnFailure] == "" {
-		errs = append(errs, fmt.Errorf("OnFailure %q is not a ParentAction", o.OnFailure))
+	if o.ParentOnFailure != "" && parentFlags[o.ParentOnFailure] == "" {
+		errs = append(errs, fmt.Errorf("ParentOnFailure %q is not a ParentAction", o.ParentOnFailure))
 	}
 	if o.Parent != nil && o.Parent.ID == "" {
 		errs = append(errs, errors.New("the Parent.ID is empty"))

@@ -90,8 +90,8 @@ func (o JobOptions) MarshalJSON() ([]byte, error) {
 		Priority: looseInt(o.Priority), LIFO: o.LIFO,
 		RemoveOnComplete: o.RemoveOnComplete, RemoveOnFail: o.RemoveOnFail,
 		KeepLogs: looseInt(o.KeepLogs), SizeLimit: looseInt(o.SizeLimit),
-		FailParent: o.OnFailure == FailParent, ContinueParent: o.OnFailure == ContinueParent,
-		IgnoreDependency: o.OnFailure == IgnoreDependency, RemoveDependency: o.OnFailure == RemoveDependency,
+		FailParent: o.ParentOnFailure == FailParent, ContinueParent: o.ParentOnFailure == ContinueParent,
+		IgnoreDependency: o.ParentOnFailure == IgnoreDependency, RemoveDependency: o.ParentOnFailure == RemoveDependency,
 		Metadata: o.Telemetry.Metadata, OmitContext: o.Telemetry.OmitContext,
 	}
 	if b := o.Backoff; b != (Backoff{}) {
@@ -148,13 +148,13 @@ func (o *JobOptions) UnmarshalJSON(data []byte) error {
 	}
 	switch {
 	case s.FailParent || s.LongFailParent:
-		o.OnFailure = FailParent
+		o.ParentOnFailure = FailParent
 	case s.ContinueParent || s.LongContinueParent:
-		o.OnFailure = ContinueParent
+		o.ParentOnFailure = ContinueParent
 	case s.IgnoreDependency || s.LongIgnoreDependency:
-		o.OnFailure = IgnoreDependency
+		o.ParentOnFailure = IgnoreDependency
 	case s.RemoveDependency || s.LongRemoveDependency:
-		o.OnFailure = RemoveDependency
+		o.ParentOnFailure = RemoveDependency
 	}
 	return nil
 }

@@ -4,16 +4,12 @@ import (
 	"cmp"
 	"context"
 	"encoding/json"
-	"errors"
 	"fmt"
 	"iter"
 	"time"
 
 	"github.com/bullgo/runtime/lua"
 )
-
-// ErrSchedulerNotFound means that the queue has no such job scheduler.
-var ErrSchedulerNotFound = errors.New("scheduler not found")
 
 // Scheduler is a job scheduler as it was when it was read.
 type Scheduler struct {

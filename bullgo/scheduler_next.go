@@ -13,10 +13,6 @@ import (
 	"github.com/bullgo/runtime/lua"
 )
 
-// ErrSchedulerStopped is wrapped by the error that [Hooks.Error] gets when a worker cannot add a scheduler's next job.
-// The claimed job still runs, but no other follows it until the scheduler is upserted again.
-var ErrSchedulerStopped = errors.New("the series has stopped")
-
 var nextIterationScript = lua.Load("scheduler_next")
 
 // endDateInHash stands for an end date that only JavaScript can read. The scheduler's hash has it as a number.

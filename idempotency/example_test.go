@@ -145,3 +145,18 @@ func ExampleStore_Enqueue() {
 	running.Wait()
 	// Output: ship tea
 }
+
+func ExampleStore_Once() {
+	ctx := context.Background()
+	shop := openShop(ctx)
+	defer shop.close()
+
+	for range 2 {
+		check(shop.store.Once(ctx, "gift for customer 7", func(ctx context.Context, tx *sql.Tx) error {
+			fmt.Println("inserting a gift")
+			_, err := tx.ExecContext(ctx, "INSERT INTO orders VALUES ('gift')")
+			return err
+		}))
+	}
+	// Output: inserting a gift
+}

@@ -2,13 +2,10 @@ package stalled_test
 
 import (
 	"context"
-	"log"
 	"strconv"
 	"sync"
 	"testing"
 	"time"
-
-	"github.com/redis/go-redis/v9"
 
 	"github.com/bullgo/runtime/internal/testenv"
 	"github.com/bullgo/runtime/stalled"
@@ -17,17 +14,6 @@ import (
 func TestMain(m *testing.M) { testenv.Main(m) }
 
 // A checker beside a fleet of Node workers reports the stalls that it finds.
-func ExampleChecker() {
-	rdb := redis.NewClient(&redis.Options{Addr: "localhost:6379"})
-	checker, err := stalled.NewChecker(rdb, "mail", stalled.Config{
-		OnStall: func(s stalled.Stall) { log.Printf("job %s has stalled %d times", s.JobID, s.Count) },
-	})
-	if err != nil {
-		log.Fatal(err)
-	}
-	checker.Run(context.Background())
-}
-
 func TestSweepPagesThroughALongActiveList(t *testing.T) {
 	ctx, rdb, prefix := t.Context(), testenv.Redis(t).Client(t), testenv.Prefix(t)
 	base := prefix + ":q:"

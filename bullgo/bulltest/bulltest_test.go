@@ -135,7 +135,7 @@ func TestChildrenAcrossQueues(t *testing.T) {
 	}), bullgo.WorkerConfig{})
 	kit.Handle(reports, bullgo.ResultFunc(func(ctx context.Context, job *bullgo.Job, n int) (string, error) {
 		if job.AttemptsStarted == 1 {
-			opts := &bullgo.JobOptions{Parent: job.Ref(), Delay: time.Hour, OnFailure: bullgo.FailParent}
+			opts := &bullgo.JobOptions{Parent: job.Ref(), Delay: time.Hour, ParentOnFailure: bullgo.FailParent}
 			_, err := pages.Add(ctx, "page", n, opts)
 			return "", errors.Join(err, bullgo.WaitForChildren())
 		}

@@ -65,7 +65,6 @@ func newRetryCommand(a *app) *cobra.Command {
 	}
 	cmd.Flags().BoolVar(&all, "all", false, "retry every failed job")
 	cmd.Flags().BoolVar(&opts.ResetAttempts, "reset-attempts", false, "give each job all its attempts again, not just one")
-	cmd.MarkFlagsMutuallyExclusive("all", "reset-attempts")
 	confirm := a.yesFlag(cmd)
 	return a.queueCommand(cmd, func(ctx context.Context, q *bullgo.Queue, ids []string, asJSON bool) error {
 		if len(ids) > 0 {
@@ -74,7 +73,7 @@ func newRetryCommand(a *app) *cobra.Command {
 		if err := confirm(ctx, "run every failed job of queue %s again", q.Name()); err != nil {
 			return err
 		}
-		n, err := q.RetryAll(ctx, bullgo.StateFailed)
+		n, err := q.RetryAll(ctx, bullgo.StateFailed, opts)
 		return a.reportCount("retried", n, err, asJSON)
 	})
 }
@@ -177,7 +176,7 @@ func newCleanCommand(a *app) *cobra.Command {
 		if err := confirm(ctx, "delete the %s jobs of queue %s that are older than %s", state, q.Name(), formatDuration(olderThan)); err != nil {
 			return err
 		}
-		n, err := q.Clean(ctx, bullgo.State(state), olderThan, limit)
+		n, err := q.Clean(ctx, bullgo.State(state), bullgo.CleanOptions{OlderThan: olderThan, Limit: limit})
 		return a.reportCount("removed", n, err, asJSON)
 	})
 }

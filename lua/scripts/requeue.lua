@@ -1,6 +1,6 @@
 -- Moves a page of completed, failed or delayed jobs to the back of the line. As in BullMQ, priorities are passed over.
 --
--- Arguments  {state, cursor, the failure that means "cancelled"}
+-- Arguments  {state, cursor, the failure that means "cancelled", whether to reset the attempts}
 -- Reply      {jobs moved, next cursor}
 -- Twice      Repeats the reply.
 --#include locate
@@ -16,6 +16,7 @@ return once(function()
       makeReady(q, id, 0, false)
       emitWaiting(q, id, state)
     else
+      if args[4] then resetAttempts(q.base .. id) end
       revive(q, id, state, args[3], true)
     end
     moved = moved + 1

@@ -47,7 +47,7 @@ var routes = []route{
 		category: bullgo.FailureChild, name: "parent", reason: "child ", attempts: 1,
 		prepare: func(s scene, id string) {
 			children := workertest.Queue(s, s.rdb, s.q.Prefix(), "children")
-			workertest.Add(s, children, "fail", nil, &bullgo.JobOptions{Parent: s.job(id).Ref(), OnFailure: bullgo.FailParent})
+			workertest.Add(s, children, "fail", nil, &bullgo.JobOptions{Parent: s.job(id).Ref(), ParentOnFailure: bullgo.FailParent})
 			workertest.Start(s, children, byName, bullgo.WorkerConfig{}).Await(s, 1)
 		},
 	},

@@ -132,7 +132,7 @@ func TestReplayAfterARetryByHandRepeatsNoEffect(t *testing.T) {
 	handler, runs := s.marked()
 	first, second := s.add("give up", nil), s.add("give up", nil)
 	s.work(byName, 2)
-	_, err := s.q.RetryAll(t.Context(), bullgo.StateFailed)
+	_, err := s.q.RetryAll(t.Context(), bullgo.StateFailed, bullgo.RetryOptions{})
 	s.is(err, nil)
 	s.equal(s.replay("1"), bullgo.Added{ID: first.ID, Key: first.Key, Duplicate: true})
 	s.work(handler, 2)

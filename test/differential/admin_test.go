@@ -35,7 +35,7 @@ var adminOps = map[string]operation{
 	}),
 	// retryAll state
 	"retryAll": command(func(ctx context.Context, q *bullgo.Queue, s step) error {
-		return dropCount(q.RetryAll(ctx, arg[bullgo.State](s, 0)))
+		return dropCount(q.RetryAll(ctx, arg[bullgo.State](s, 0), bullgo.RetryOptions{}))
 	}),
 	// promote id
 	"promote":    command(func(ctx context.Context, q *bullgo.Queue, s step) error { return q.Promote(ctx, s.text(0)) }),
@@ -54,7 +54,7 @@ var adminOps = map[string]operation{
 	}),
 	// clean state [olderThan [limit]]
 	"clean": func(ctx context.Context, q *bullgo.Queue, s step) (any, error) {
-		return q.Clean(ctx, arg[bullgo.State](s, 0), s.duration(1), arg[int](s, 2))
+		return q.Clean(ctx, arg[bullgo.State](s, 0), bullgo.CleanOptions{OlderThan: s.duration(1), Limit: arg[int](s, 2)})
 	},
 	// drain [delayed]
 	"drain": command(func(ctx context.Context, q *bullgo.Queue, s step) error {

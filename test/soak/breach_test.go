@@ -55,7 +55,7 @@ func TestLedgerFindsEveryKindOfBreach(t *testing.T) {
 	add("twice", bullgo.JobOptions{Attempts: 2})
 	add("stuck", bullgo.JobOptions{Delay: time.Hour})
 	_, err = q.AddFlow(t.Context(), bullgo.Flow{Name: "job", Options: &bullgo.JobOptions{JobID: "parent"}, Children: []bullgo.Flow{
-		{Name: "job", Options: &bullgo.JobOptions{JobID: "child", OnFailure: bullgo.IgnoreDependency}},
+		{Name: "job", Options: &bullgo.JobOptions{JobID: "child", ParentOnFailure: bullgo.IgnoreDependency}},
 	}})
 	ok(t, err)
 	l.accepted = append(l.accepted, "parent", "child")

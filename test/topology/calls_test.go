@@ -110,8 +110,8 @@ func testAdministration(t *testing.T, d deployment) {
 	ok(t, w.Stop())
 	of(q.State(ctx, jobs[3].ID)).is(t, bullgo.StateFailed)
 	ok(t, q.Retry(ctx, jobs[0].ID, bullgo.RetryOptions{}))
-	of(q.RetryAll(ctx, bullgo.StateFailed)).is(t, 1)
-	of(q.Clean(ctx, bullgo.StateCompleted, 0, 0)).is(t, 2)
+	of(q.RetryAll(ctx, bullgo.StateFailed, bullgo.RetryOptions{})).is(t, 1)
+	of(q.Clean(ctx, bullgo.StateCompleted, bullgo.CleanOptions{})).is(t, 2)
 	of(q.Drain(ctx, bullgo.DrainOptions{})).is(t, 2)
 	of(count(q.PastEvents(ctx, "0"))).is(t, int(rdb.XLen(ctx, workertest.Key(q, "events")).Val()))
 
