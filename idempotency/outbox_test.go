@@ -5,6 +5,8 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"os"
+	"path/filepath"
 	"slices"
 	"strconv"
 	"strings"
@@ -267,5 +269,58 @@ func TestARowStaysUntilItsAddIsConfirmed(t *testing.T) {
 		primary.StartReplica(t)
 		w.awaitPending(0)
 		want(t, "the waiting jobs", fmt.Sprint(w.waiting()), `["a"]`)
+	})
+}
+
+// The job's id cannot stop a second job here, since the first is removed as it completes.
+func TestAnUnconfirmedJobThatHasRunIsNotAddedAgain(t *testing.T) {
+	each(t, []string{"sqlite"}, func(t *testing.T, w *world) {
+		primary := testenv.StartRedis(t)
+		w.rdb = primary.Client(t)
+		w.q = workertest.Queue(t, w.rdb, w.q.Prefix(), "orders")
+		w.exec(`INSERT INTO bullgo_outbox (queue, name, opts) VALUES ('orders', 'job', '{"removeOnComplete":true}')`)
+		worker := w.work(workertest.Succeed)
+		w.relay(w.store, w.rdb, idempotency.RelayConfig{
+			Queue: bullgo.QueueConfig{Confirm: bullgo.Confirm{Replicas: 1, Timeout: 100 * time.Millisecond}},
+		})
+		wantOutcomes(t, worker, completed)
+		testenv.Eventually(t, "the relay reports the add", func() bool { return w.logged("not published") })
+		w.enqueue("orders", nil, "later")
+
+		primary.StartReplica(t)
+		w.awaitPending(0)
+		adds := 0
+		for event, err := range w.q.PastEvents(t.Context(), "0") {
+			must(t, err)
+			if event.Name == "added" {
+				adds++
+			}
+		}
+		want(t, "jobs added for the two rows", adds, 2)
+	})
+}
+
+// Node runs the manual's snippet, with a client that passes its statement on to PostgreSQL.
+func TestTheManualsNodeSnippetWritesARow(t *testing.T) {
+	each(t, []string{"postgres"}, func(t *testing.T, w *world) {
+		page, err := os.ReadFile(filepath.Join(testenv.Root(), "docs", "idempotency.md"))
+		must(t, err)
+		_, snippet, _ := strings.Cut(string(page), "```js\n")
+		snippet, _, _ = strings.Cut(snippet, "```")
+		node := testenv.Node(t, 6)
+		node.Prefix = w.q.Prefix()
+		statement := testenv.Eval[struct {
+			Text   string
+			Values []any
+		}](t, node, `let statement;
+			const to = 'ann@example.com', client = { query: async (text, values) => { statement = { text, values } } };
+			`+snippet+`return statement`)
+		w.exec(statement.Text, statement.Values...)
+		w.relay(w.store, w.rdb, idempotency.RelayConfig{})
+		w.awaitPending(0)
+
+		want(t, "the jobs, as Node sees them", string(node.Run(t, `const jobs = await queue('mail').getJobs(['delayed', 'waiting']);
+			return jobs.map(job => [job.name, job.data.to, job.opts.attempts, job.opts.delay])`)),
+			`[["welcome","ann@example.com",3,5000]]`)
 	})
 }

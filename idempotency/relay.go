@@ -6,6 +6,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"maps"
 	"slices"
 	"strings"
 	"time"
@@ -18,6 +19,9 @@ import (
 
 // maxRelayQueues bounds the queue handles that a relay keeps, since rows can name any number of queues.
 const maxRelayQueues = 1024
+
+// doubtLife is how long [bullgo.UnknownAddError.Retry] can settle an add.
+const doubtLife = 5 * time.Minute
 
 // RelayConfig sets up a [Relay]. Zero values mean the defaults.
 type RelayConfig struct {
@@ -62,7 +66,7 @@ func NewRelay[Tx any](store *Store[Tx], rdb redis.UniversalClient, cfg RelayConf
 // A row that can never be published is set aside with its error. The rows of a queue that Redis does not take wait,
 // while other queues go on.
 func (r *Relay) Run(ctx context.Context) error {
-	run := &relayRun{Relay: r, queues: map[string]*bullgo.Queue{}, resting: map[string]time.Time{}}
+	run := &relayRun{Relay: r, queues: map[string]*bullgo.Queue{}, resting: map[string]time.Time{}, doubts: map[rowID]doubt{}}
 	for ctx.Err() == nil {
 		pause := r.cfg.PollInterval
 		claimed, err := run.round(ctx)
@@ -87,6 +91,20 @@ type relayRun struct {
 	queues map[string]*bullgo.Queue
 	// resting has the queues that Redis did not take, and when to try each again.
 	resting map[string]time.Time
+	// doubts has the rows whose add had no answer or was not confirmed.
+	doubts map[rowID]doubt
+}
+
+// rowID tells a row from one of a recreated table.
+type rowID struct {
+	id  int64
+	uid string
+}
+
+// doubt is an add that may have made a job, and the time before it was sent.
+type doubt struct {
+	add   *bullgo.UnknownAddError
+	since time.Time
 }
 
 // verdicts is what became of a batch's rows, by id.
@@ -97,6 +115,7 @@ type verdicts struct {
 
 // round publishes one batch. No transaction is open while it waits for Redis.
 func (r *relayRun) round(ctx context.Context) (claimed int, err error) {
+	maps.DeleteFunc(r.doubts, func(_ rowID, d doubt) bool { return time.Since(d.since) > doubtLife })
 	rows, err := r.claim(ctx)
 	if err != nil {
 		return 0, fmt.Errorf("claim rows: %w", err)
@@ -142,18 +161,18 @@ func (r *relayRun) claim(ctx context.Context) (rows []*outboxRow, err error) {
 func (r *relayRun) publish(ctx context.Context, rows []*outboxRow, v *verdicts) {
 	name, start := rows[0].queue, time.Now()
 	q, queueErr := r.queue(name)
-	var ids []int64
+	var ids []rowID
 	var jobs []bullgo.NewJob
+	rows, fault := r.settle(ctx, rows, v)
 	for _, row := range rows {
 		job, err := row.job()
 		if err = cmp.Or(queueErr, err); err != nil {
 			v.setAside[row.id] = err
 			continue
 		}
-		ids, jobs = append(ids, row.id), append(jobs, job)
+		ids, jobs = append(ids, rowID{row.id, row.uid}), append(jobs, job)
 	}
 
-	var fault error
 	// AddBulk sends nothing if one job is invalid, so the others need a second call.
 	for len(jobs) > 0 && fault == nil {
 		_, err := q.AddBulk(ctx, jobs)
@@ -165,12 +184,15 @@ func (r *relayRun) publish(ctx context.Context, rows []*outboxRow, v *verdicts) 
 			}
 			switch {
 			case err == nil:
-				v.published = append(v.published, id)
+				v.published = append(v.published, id.id)
 			case errors.Is(err, bullgo.ErrInvalidJob):
-				v.setAside[id] = err
+				v.setAside[id.id] = err
 			default:
 				if !errors.Is(err, bullgo.ErrNotSent) {
 					fault = err
+				}
+				if add, ok := errors.AsType[*bullgo.UnknownAddError](err); ok {
+					r.doubts[id] = doubt{add, start}
 				}
 				ids[left], jobs[left] = id, jobs[i]
 				left++
@@ -178,12 +200,37 @@ func (r *relayRun) publish(ctx context.Context, rows []*outboxRow, v *verdicts) 
 		}
 		ids, jobs = ids[:left], jobs[:left]
 	}
-	v.waiting = append(v.waiting, ids...)
+	for _, id := range ids {
+		v.waiting = append(v.waiting, id.id)
+	}
 	if fault != nil && ctx.Err() == nil {
 		r.db.cfg.Logger.Error("outbox rows not published; they will be tried again", "queue", name, "rows", len(ids), "error", fault)
 		// A queue that is slow to fail gets at most half of the relay's time.
 		r.resting[name] = time.Now().Add(max(faultDelay, time.Since(start)))
 	}
+}
+
+// settle repeats the adds that are in doubt, and returns the rows that are not dealt with. A new add would not do: while
+// a replica is away, it would make a job that is removed as it completes run again at every try.
+func (r *relayRun) settle(ctx context.Context, rows []*outboxRow, v *verdicts) (rest []*outboxRow, fault error) {
+	for _, row := range rows {
+		id := rowID{row.id, row.uid}
+		if d, ok := r.doubts[id]; ok && fault == nil {
+			_, err := d.add.Retry(ctx)
+			if errors.Is(err, bullgo.ErrOutcomeUnknown) {
+				fault = err
+			} else {
+				// After a refusal there is no job, and a new add finds out what to do with the row.
+				delete(r.doubts, id)
+			}
+			if err == nil {
+				v.published = append(v.published, row.id)
+				continue
+			}
+		}
+		rest = append(rest, row)
+	}
+	return rest, fault
 }
 
 func (r *relayRun) queue(name string) (*bullgo.Queue, error) {
