@@ -10,6 +10,7 @@ import (
 	"os/signal"
 	"strings"
 	"syscall"
+	"time"
 )
 
 // The exit codes. A second signal exits with 128 plus its number.
@@ -31,9 +32,9 @@ func main() {
 	signals := make(chan os.Signal, 2)
 	signal.Notify(signals, os.Interrupt, syscall.SIGTERM)
 	go func() {
-		<-signals
+		first := <-signals
 		stop()
-		second, _ := (<-signals).(syscall.Signal)
+		second, _ := secondSignal(signals, first).(syscall.Signal)
 		fmt.Fprintln(a.stderr, "bullgo-worker: second signal; exiting at once")
 		if kill := a.beforeForcedExit.Load(); kill != nil {
 			(*kill)()
@@ -41,6 +42,20 @@ func main() {
 		os.Exit(128 + int(second))
 	}()
 	os.Exit(a.execute(ctx))
+}
+
+// echoWindow is how long a repeat of the first signal is taken for the same request.
+const echoWindow = 500 * time.Millisecond
+
+// secondSignal waits for a signal that means "now". One request to stop can arrive twice, from a wrapper such as
+// timeout(1) that signals both its child and the process group, and must not cut the drain short.
+func secondSignal(signals <-chan os.Signal, first os.Signal) os.Signal {
+	start := time.Now()
+	for {
+		if next := <-signals; next != first || time.Since(start) >= echoWindow {
+			return next
+		}
+	}
 }
 
 // execute runs the command line, reports its error and returns the exit code.
