@@ -28,7 +28,7 @@ It only reads, and workers may be running. It lists:
   unknown                    the evidence is missing, so it may be either way`,
 		Example: `  bullgo-worker audit --redis localhost:6379 --queue orders --db postgres://app@localhost/shop
   bullgo-worker audit -q orders --db sqlite:shop.db --job-name charge --json`,
-		Args: cobra.NoArgs,
+		Args: noArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			ctx := cmd.Context()
 			q, err := a.openQueue(ctx, queue)

@@ -77,6 +77,27 @@ func TestRepairCommands(t *testing.T) {
 	wantText(t, c.ok("queues", "--json"), `{"name":"mail","paused":false,"waiting":3,`)
 }
 
+func TestReplayAllRunsAJobWithTwoLettersOnce(t *testing.T) {
+	t.Parallel()
+	c := newCLI(t)
+	q, cfg := c.queue("mail"), bullgo.WorkerConfig{DeadLetter: c.queue("dead")}
+	workertest.Add(t, q, "job", "payload", nil)
+	failAll(t, q, 1, cfg)
+	c.ok("retry", "1", "-q", "mail")
+	failAll(t, q, 1, cfg)
+	wantText(t, c.ok("jobs", "-q", "mail"), "No waiting jobs. Choose with --state among 1 failed.")
+	wantText(t, c.ok("job", "2", "-q", "dead"), "job 1 of mail failed (attempts): boom", ` "payload"`+"\n")
+	wantText(t, c.exits(0, "replay", "--all", "-q", "mail").Stderr(), "No letter is waiting")
+
+	// With the job gone, each letter that is replayed adds a copy.
+	c.ok("remove", "1", "-q", "mail", "-y")
+	wantText(t, c.exits(0, "replay", "--all", "-q", "dead", "-y").Output(), "a later one: 1.", "Letter 2: replayed as job 2.")
+	wantText(t, c.ok("replay", "--all", "-q", "dead", "-y"), "Letter 2: already replayed")
+	if counts, err := q.Counts(t.Context()); counts != (bullgo.Counts{Waiting: 1}) {
+		t.Errorf("got %+v (%v), want one waiting job", counts, err)
+	}
+}
+
 func TestOnlyYesConfirms(t *testing.T) {
 	t.Parallel()
 	for answer, want := range map[string]bool{"y\n": true, " YES\r\n": true, "\n": false, "no\n": false, "": false} {

@@ -62,13 +62,39 @@ func TestRelay(t *testing.T) {
 	}
 }
 
+func TestRelayKeepsARowUntilAReplicaHasItsJob(t *testing.T) {
+	t.Parallel()
+	primary, address := testenv.StartRedis(t), sqliteAddress(t)
+	c, db := offlineCLI(t).withEnv("REDIS_URL="+primary.URL(), "BULLGO_DB="+address), newDatabase(t, address)
+	if _, err := db.ExecContext(t.Context(), `INSERT INTO bullgo_outbox (queue, name) VALUES ('mail', 'receipt')`); err != nil {
+		t.Fatal(err)
+	}
+	pending := func(n int) bool {
+		lag, err := db.Store.OutboxLag(t.Context())
+		return err == nil && lag == idempotency.OutboxLag{Pending: n, OldestAge: lag.OldestAge}
+	}
+	wantText(t, c.exits(exitUsage, "relay", "--confirm-replicas", "-1").Stderr(), "--confirm-replicas must not be negative")
+	p := c.start("relay", "--confirm-replicas", "1")
+	p.WaitLine(t, "0 of 1 replicas")
+	if !pending(1) {
+		t.Fatal("the row is gone, though no replica has its job")
+	}
+
+	replica := primary.StartReplica(t).Client(t)
+	testenv.Eventually(t, "the row is deleted", func() bool { return pending(0) })
+	if n, err := replica.LLen(t.Context(), "bull:mail:wait").Result(); n != 1 {
+		t.Errorf("the replica has %d jobs (%v)", n, err)
+	}
+	stop(t, p)
+}
+
 func TestDatabaseFaultsAreClearAndKeepThePassword(t *testing.T) {
 	t.Parallel()
 	c, empty, closed := newCLI(t), filepath.Join(t.TempDir(), "empty.db"), testenv.FreeAddr(t)
 	if err := os.WriteFile(empty, nil, 0o600); err != nil {
 		t.Fatal(err)
 	}
-	wantText(t, c.exits(exitUsage, "relay").Stderr(), `"db"`)
+	wantText(t, c.exits(exitUsage, "relay").Stderr(), "--db is required")
 	wantText(t, c.exits(exitFailure, "relay", "--db", empty).Stderr(), "--migrate")
 	wantText(t, c.exits(exitFailure, "audit", "-q", "mail", "--db", empty).Stderr(), "version 0 of bullgo's tables")
 	for _, address := range []string{

@@ -19,7 +19,7 @@ func newDemoCommand(a *app) *cobra.Command {
 The demo uses an embedded server and a temporary SQLite file. It exits with 0
 only if every job ended as it should.`,
 		Example: "  bullgo-worker demo",
-		Args:    cobra.NoArgs,
+		Args:    noArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			self, err := os.Executable()
 			if err != nil {

@@ -99,7 +99,9 @@ func (a *app) completeQueues(cmd *cobra.Command, _ []string, _ string) ([]string
 	return slices.DeleteFunc(names, func(name string) bool { return name != escape(name) }), cobra.ShellCompDirectiveNoFileComp
 }
 
+// stateNames are in the order of the fields of [bullgo.Counts].
+var stateNames = []string{"waiting", "prioritized", "delayed", "active", "waiting-children", "completed", "failed"}
+
 func stateFlag(cmd *cobra.Command, value *string, usage string) {
-	choiceFlag(cmd, cmd.Flags(), value, "state", usage,
-		"waiting", "prioritized", "delayed", "active", "waiting-children", "completed", "failed")
+	choiceFlag(cmd, cmd.Flags(), value, "state", usage, stateNames...)
 }

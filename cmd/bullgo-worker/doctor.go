@@ -43,9 +43,9 @@ func newDoctorCommand(a *app) *cobra.Command {
 	cmd := &cobra.Command{
 		Use:     "doctor",
 		Short:   "Check Redis and its queues for trouble",
-		Long:    "Check Redis and its queues for trouble, and say what to do about it. It changes nothing. A serious finding exits with 1.",
+		Long:    "Check Redis and its queues for trouble, and say what to do about it.\nIt changes nothing. A serious finding exits with 1.",
 		Example: "  bullgo-worker doctor\n  bullgo-worker doctor --queue mail --lock-duration 1m --json",
-		Args:    cobra.NoArgs,
+		Args:    noArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			e, err := a.examine(cmd.Context(), names, lockDuration)
 			if err != nil {

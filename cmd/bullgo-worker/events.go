@@ -19,9 +19,9 @@ func newEventsCommand(a *app) *cobra.Command {
 	cmd := &cobra.Command{
 		Use:     "events",
 		Short:   "Print a queue's events",
-		Long:    "Print the events that a queue's stream still holds, oldest first, or follow new ones. --json prints one event a line.",
+		Long:    "Print the events that a queue's stream still holds, oldest first, or follow new\nones. --json prints one event a line.",
 		Example: "  bullgo-worker events --queue mail --job 42\n  bullgo-worker events --queue mail --follow --json",
-		Args:    cobra.NoArgs,
+		Args:    noArgs,
 	}
 	cmd.Flags().BoolVarP(&follow, "follow", "f", false, "print new events until interrupted")
 	cmd.Flags().StringVar(&after, "after", "", "start after the event with this `id`; 0 is before the oldest")

@@ -40,7 +40,7 @@ func newJobCommand(a *app) *cobra.Command {
 		Use:     "job ID",
 		Short:   "Show a job's timeline, its lock and what it waits for",
 		Example: "  bullgo-worker job 42 --queue mail\n  bullgo-worker job 42 --queue mail --db sqlite:shop.db",
-		Args:    cobra.ExactArgs(1),
+		Args:    oneJobID,
 	}
 	dbFlag(cmd, &database)
 	return a.queueCommand(cmd, func(ctx context.Context, q *bullgo.Queue, args []string, asJSON bool) error {
@@ -225,7 +225,12 @@ func (a *app) printJobReport(r *jobReport) error {
 	}
 	field("Commit", r.Commit)
 	field("Key", r.Key)
-	field("Data", shorten(string(r.Data), 200))
+	data := r.Data
+	if letter := asLetter(data); letter != nil {
+		field("Letter", shorten(summarizeLetter(letter), 300))
+		data = letter.Data
+	}
+	field("Data", shorten(string(data), 200))
 	field("Progress", shorten(string(r.Progress), 200))
 	field("Result", shorten(string(r.Result), 200))
 	field("Last error", shorten(r.FailedReason, 200))
@@ -237,7 +242,7 @@ func (a *app) printJobReport(r *jobReport) error {
 		t.row()
 	}
 	for _, line := range r.Logs[max(len(r.Logs)-20, 0):] {
-		t.row("Log", shorten(line, 200))
+		t.row("Log", shorten(line, 300))
 	}
 	return t.flush()
 }

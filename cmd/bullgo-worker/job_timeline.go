@@ -46,6 +46,13 @@ func readTimeline(ctx context.Context, q *bullgo.Queue, job *bullgo.Job) ([]mome
 			}
 		}
 	}
+	// The count of attempts may have been reset by a retry, so it speaks only for the time since.
+	spentNoneFrom := len(events)
+	if spentNoAttempt(job) {
+		for spentNoneFrom > 0 && !isRevival(events[spentNoneFrom-1]) {
+			spentNoneFrom--
+		}
+	}
 	for i, e := range events {
 		if e.Name == "active" {
 			deliveries++
@@ -53,7 +60,11 @@ func readTimeline(ctx context.Context, q *bullgo.Queue, job *bullgo.Job) ([]mome
 		// A stall is a "waiting" event and then a "stalled" one.
 		partOfStall := i+1 < len(events) && events[i+1].Name == "stalled"
 		ranBefore := e.Fields["prev"] == "active" || (i > 0 && slices.Contains([]string{"active", "progress"}, events[i-1].Name))
-		if detail := describeEvent(e, deliveries, ranBefore, job); detail != "" && !partOfStall {
+		why := "by a shutdown, rate limit or delay; no attempt was spent"
+		if i < spentNoneFrom {
+			why = whyAgain(job, deliveries)
+		}
+		if detail := describeEvent(e, deliveries, ranBefore, why); detail != "" && !partOfStall {
 			timeline = append(timeline, moment{e.Time.UTC(), e.Name, detail})
 		}
 	}
@@ -75,8 +86,20 @@ func fromHash(job *bullgo.Job, events []bullgo.Event) []moment {
 	return timeline
 }
 
-func describeEvent(e bullgo.Event, deliveries int, ranBefore bool, job *bullgo.Job) string {
-	why := whyAgain(job, deliveries)
+// spentNoAttempt reports whether the job's hash shows no attempt but the one that finished it.
+func spentNoAttempt(job *bullgo.Job) bool {
+	if job.FinishedOn.IsZero() {
+		return !job.Timestamp.IsZero() && job.AttemptsMade == 0
+	}
+	// A job can be failed without an attempt of its own, so the one that it counts may be an earlier one.
+	return job.AttemptsMade == 1 && job.FailedReason == ""
+}
+
+func isRevival(e bullgo.Event) bool {
+	return e.Name == "waiting" && (e.Fields["prev"] == "failed" || e.Fields["prev"] == "completed")
+}
+
+func describeEvent(e bullgo.Event, deliveries int, ranBefore bool, why string) string {
 	switch prev := e.Fields["prev"]; {
 	case e.Name == "active":
 		return fmt.Sprint("delivery ", deliveries)
@@ -84,8 +107,8 @@ func describeEvent(e bullgo.Event, deliveries int, ranBefore bool, job *bullgo.J
 		return "stalled: its worker died or lost the lock, so it was put back"
 	case e.Name == "waiting" && ranBefore:
 		return "put back " + why
-	case e.Name == "waiting" && (prev == "failed" || prev == "completed"):
-		return "retried by hand, after it had " + prev
+	case isRevival(e):
+		return "retried by hand or replayed, after it had " + prev
 	case e.Name == "waiting" && prev != "":
 		return "ready"
 	case e.Name == "waiting":
@@ -99,6 +122,8 @@ func describeEvent(e bullgo.Event, deliveries int, ranBefore bool, job *bullgo.J
 		return detail
 	case e.Name == "failed":
 		return "failed: " + shorten(e.Fields["failedReason"], 200)
+	case e.Name == "retries-exhausted":
+		return "no retry follows"
 	case e.Name == "progress":
 		return "progress " + shorten(e.Fields["data"], 100)
 	}
@@ -129,13 +154,15 @@ func (a *app) addCommit(ctx context.Context, r *jobReport, database string) erro
 	if err != nil {
 		return err
 	}
-	r.Commit = fmt.Sprintf("committed by job %s at %s, by the database's clock", marker.Job.ID, formatTime(marker.CommittedAt))
+	r.Commit = fmt.Sprintf("committed by job %s, in a transaction begun at %s by the database's clock", marker.Job.ID, formatTime(marker.CommittedAt))
 	at := slices.IndexFunc(r.Timeline, func(m moment) bool {
 		return m.Time.After(marker.CommittedAt) || m.Event == "completed"
 	})
 	if at < 0 {
 		at = len(r.Timeline)
 	}
-	r.Timeline = slices.Insert(r.Timeline, at, moment{marker.CommittedAt.UTC(), "committed", "committed; later deliveries replay its result"})
+	r.Timeline = slices.Insert(r.Timeline, at, moment{
+		marker.CommittedAt.UTC(), "committed", "began the transaction that committed; later deliveries replay its result",
+	})
 	return nil
 }

@@ -6,6 +6,7 @@ import (
 	"encoding/json"
 	"fmt"
 	"strconv"
+	"strings"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -57,9 +58,9 @@ func newJobsCommand(a *app) *cobra.Command {
 	cmd := &cobra.Command{
 		Use:     "jobs",
 		Short:   "List the jobs in a state",
-		Long:    "List the jobs in a state: finished ones newest first, others in running order. --json prints one job a line.",
+		Long:    "List the jobs in a state: finished ones newest first, others in running order.\n--json prints one job a line.",
 		Example: "  bullgo-worker jobs --queue mail --state failed\n  bullgo-worker jobs --queue mail --limit 0 --json > jobs.jsonl",
-		Args:    cobra.NoArgs,
+		Args:    noArgs,
 	}
 	stateFlag(cmd, &state, "which jobs")
 	cmd.Flags().IntVarP(&limit, "limit", "n", limit, "most jobs to list; 0 lists all")
@@ -91,22 +92,43 @@ func (a *app) listJobs(ctx context.Context, q *bullgo.Queue, state bullgo.State,
 		}
 	}
 	if n == 0 && !asJSON {
-		return a.say("No %s jobs.", state)
+		return a.sayNoJobs(ctx, q, state)
 	}
 	return t.flush()
+}
+
+// sayNoJobs also says where the jobs are, since the default state is the one that a healthy queue has none in.
+func (a *app) sayNoJobs(ctx context.Context, q *bullgo.Queue, state bullgo.State) error {
+	c, err := q.Counts(ctx)
+	if err != nil {
+		return err
+	}
+	var others []string
+	for i, n := range []int{c.Waiting, c.Prioritized, c.Delayed, c.Active, c.WaitingChildren, c.Completed, c.Failed} {
+		if n > 0 {
+			others = append(others, fmt.Sprint(n, " ", stateNames[i]))
+		}
+	}
+	if len(others) == 0 {
+		return a.say("No %s jobs.", state)
+	}
+	return a.say("No %s jobs. Choose with --state among %s.", state, strings.Join(others, ", "))
 }
 
 // jobRow adds the nth row, and flushes now and then so that a long list needs little memory.
 func jobRow(t table, job *bullgo.Job, state bullgo.State, n int) error {
 	title, detail := "DATA", string(job.Data)
+	width := 60
 	if state == bullgo.StateFailed {
 		title, detail = "REASON", job.FailedReason
+	} else if letter := asLetter(job.Data); letter != nil {
+		detail, width = summarizeLetter(letter), 100
 	}
 	if n == 1 {
 		t.row("ID", "NAME", "ATTEMPTS", "LAST CHANGE", title)
 	}
 	t.row(job.ID, shorten(job.Name, 30), strconv.Itoa(job.AttemptsMade)+"/"+strconv.Itoa(max(job.Options.Attempts, 1)),
-		formatTime(cmp.Or(job.FinishedOn, job.ProcessedOn, job.Timestamp)), shorten(detail, 60))
+		formatTime(cmp.Or(job.FinishedOn, job.ProcessedOn, job.Timestamp)), shorten(detail, width))
 	if n%1000 == 0 {
 		return t.flush()
 	}

@@ -41,7 +41,7 @@ func newQueuesCommand(a *app) *cobra.Command {
 		Use:     "queues",
 		Short:   "List the queues, with their counts and workers",
 		Example: "  bullgo-worker queues\n  bullgo-worker queues --watch --prefix '{bull}'",
-		Args:    cobra.NoArgs,
+		Args:    noArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			if interval <= 0 {
 				return usagef("--interval must be more than 0")

@@ -34,7 +34,7 @@ Any number of relays may run at once; give them all the same --prefix. A row
 that can never be published is set aside with its error, and blocks no other.`,
 		Example: `  bullgo-worker relay --redis localhost:6379 --db postgres://app@localhost/shop --listen :9464
   bullgo-worker relay --db sqlite:shop.db --migrate`,
-		Args: cobra.NoArgs,
+		Args: noArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error { return a.relay(cmd.Context(), f) },
 	}
 	flags, confirm := cmd.Flags(), &a.connection.queue.Confirm
@@ -54,6 +54,9 @@ that can never be published is set aside with its error, and blocks no other.`,
 func (a *app) relay(ctx context.Context, f relayFlags) error {
 	if f.relay.BatchSize < 1 || f.relay.PollInterval == 0 || f.relay.ClaimDuration == 0 {
 		return usagef("--batch-size, --poll-interval and --claim-duration must be more than 0")
+	}
+	if a.connection.queue.Confirm.Replicas < 0 {
+		return usagef("--confirm-replicas must not be negative")
 	}
 	open := a.openStore
 	if f.migrate {

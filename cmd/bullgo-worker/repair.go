@@ -19,7 +19,7 @@ type jobOutcome struct {
 }
 
 // eachJob applies act to every id, and fails at the end if any failed.
-func (a *app) eachJob(ids []string, asJSON bool, act func(id string) (result string, err error)) error {
+func (a *app) eachJob(noun string, ids []string, asJSON bool, act func(id string) (result string, err error)) error {
 	var errs []error
 	for _, id := range ids {
 		result, err := act(id)
@@ -31,7 +31,7 @@ func (a *app) eachJob(ids []string, asJSON bool, act func(id string) (result str
 		if asJSON {
 			errs = append(errs, a.printJSON(outcome))
 		} else if err == nil {
-			errs = append(errs, a.say("Job %s: %s.", id, result))
+			errs = append(errs, a.say("%s %s: %s.", noun, id, result))
 		}
 	}
 	return errors.Join(errs...)
@@ -68,7 +68,7 @@ func newRetryCommand(a *app) *cobra.Command {
 	confirm := a.yesFlag(cmd)
 	return a.queueCommand(cmd, func(ctx context.Context, q *bullgo.Queue, ids []string, asJSON bool) error {
 		if len(ids) > 0 {
-			return a.eachJob(ids, asJSON, func(id string) (string, error) { return "retried", q.Retry(ctx, id, opts) })
+			return a.eachJob("Job", ids, asJSON, func(id string) (string, error) { return "retried", q.Retry(ctx, id, opts) })
 		}
 		if err := confirm(ctx, "run every failed job of queue %s again", q.Name()); err != nil {
 			return err
@@ -80,18 +80,20 @@ func newRetryCommand(a *app) *cobra.Command {
 
 func newCancelCommand(a *app) *cobra.Command {
 	cmd := &cobra.Command{
-		Use:     "cancel ID...",
-		Short:   "Fail jobs without a retry, running or not",
-		Long:    "Fail jobs without a retry. A running Go handler is stopped within one heartbeat; one that has committed still completes.",
+		Use:   "cancel ID...",
+		Short: "Fail jobs without a retry, running or not",
+		Long: `Fail jobs without a retry. A Go worker stops a running job's handler, command or
+request at its next heartbeat, by default within 10 s. A job that has committed
+still completes. A job that runs in Node cannot be cancelled.`,
 		Example: "  bullgo-worker cancel 42 --queue mail",
-		Args:    cobra.MinimumNArgs(1),
+		Args:    jobIDs,
 	}
 	confirm := a.yesFlag(cmd)
 	return a.queueCommand(cmd, func(ctx context.Context, q *bullgo.Queue, ids []string, asJSON bool) error {
 		if err := confirm(ctx, "cancel the jobs %v of queue %s", ids, q.Name()); err != nil {
 			return err
 		}
-		return a.eachJob(ids, asJSON, func(id string) (string, error) { return "cancellation requested", q.Cancel(ctx, id) })
+		return a.eachJob("Job", ids, asJSON, func(id string) (string, error) { return "cancellation requested", q.Cancel(ctx, id) })
 	})
 }
 
@@ -101,7 +103,7 @@ func newRemoveCommand(a *app) *cobra.Command {
 		Use:     "remove ID...",
 		Short:   "Delete jobs, with their children",
 		Example: "  bullgo-worker remove 42 --queue mail --yes",
-		Args:    cobra.MinimumNArgs(1),
+		Args:    jobIDs,
 	}
 	cmd.Flags().BoolVar(&opts.KeepChildren, "keep-children", false, "leave the jobs' children")
 	confirm := a.yesFlag(cmd)
@@ -109,32 +111,41 @@ func newRemoveCommand(a *app) *cobra.Command {
 		if err := confirm(ctx, "delete the jobs %v of queue %s", ids, q.Name()); err != nil {
 			return err
 		}
-		return a.eachJob(ids, asJSON, func(id string) (string, error) { return "removed", q.Remove(ctx, id, opts) })
+		return a.eachJob("Job", ids, asJSON, func(id string) (string, error) { return "removed", q.Remove(ctx, id, opts) })
 	})
 }
 
 func newReplayCommand(a *app) *cobra.Command {
 	var all bool
 	cmd := &cobra.Command{
-		Use:     "replay (LETTER-ID... | --all)",
-		Short:   "Run the jobs of dead letters again",
-		Long:    "Run the jobs of dead letters again, under their original keys. --queue is the dead-letter queue. A second replay of a letter does nothing.",
+		Use:   "replay (LETTER-ID... | --all)",
+		Short: "Run the jobs of dead letters again",
+		Long: `Run the jobs of dead letters again, under their original keys. --queue is the
+dead-letter queue, and the ids are those of its letters. A letter stays in its
+queue, and a second replay of it does nothing.`,
 		Example: "  bullgo-worker replay 7 --queue mail-dead\n  bullgo-worker replay --all --queue mail-dead",
 		Args:    idsOrAll(&all),
 	}
-	cmd.Flags().BoolVar(&all, "all", false, "replay every letter that is waiting")
+	cmd.Flags().BoolVar(&all, "all", false, "replay the latest waiting letter of each job")
 	confirm := a.yesFlag(cmd)
 	return a.queueCommand(cmd, func(ctx context.Context, q *bullgo.Queue, ids []string, asJSON bool) error {
 		if len(ids) == 0 {
-			var err error
-			if ids, err = readyIDs(ctx, q); err != nil {
+			latest, superseded, err := latestLetters(ctx, q)
+			if err != nil {
 				return err
 			}
-			if err := confirm(ctx, "replay the %d waiting letters of queue %s", len(ids), q.Name()); err != nil {
+			if ids = latest; len(ids) == 0 {
+				fmt.Fprintln(a.stderr, "No letter is waiting. --queue names the dead-letter queue.")
+				return nil
+			}
+			if superseded > 0 {
+				fmt.Fprintf(a.stderr, "Letters left out because their job has a later one: %d.\n", superseded)
+			}
+			if err := confirm(ctx, "replay %d waiting letters of queue %s", len(ids), q.Name()); err != nil {
 				return err
 			}
 		}
-		return a.eachJob(ids, asJSON, func(id string) (string, error) {
+		return a.eachJob("Letter", ids, asJSON, func(id string) (string, error) {
 			added, err := q.Replay(ctx, id)
 			if added.Duplicate {
 				return "already replayed, as job " + added.ID, err
@@ -142,19 +153,6 @@ func newReplayCommand(a *app) *cobra.Command {
 			return "replayed as job " + added.ID, err
 		})
 	})
-}
-
-func readyIDs(ctx context.Context, q *bullgo.Queue) ([]string, error) {
-	var ids []string
-	for _, state := range []bullgo.State{bullgo.StateWaiting, bullgo.StatePrioritized} {
-		for job, err := range q.Jobs(ctx, state) {
-			if err != nil {
-				return nil, err
-			}
-			ids = append(ids, job.ID)
-		}
-	}
-	return ids, nil
 }
 
 func newCleanCommand(a *app) *cobra.Command {
@@ -165,7 +163,7 @@ func newCleanCommand(a *app) *cobra.Command {
 		Use:     "clean --older-than DURATION",
 		Short:   "Delete the old jobs in a state",
 		Example: "  bullgo-worker clean --queue mail --state failed --older-than 7d",
-		Args:    cobra.NoArgs,
+		Args:    noArgs,
 	}
 	stateFlag(cmd, &state, "which jobs")
 	durationFlag(cmd, &olderThan, "older-than", "least age of a job to delete; 0 deletes all (required)")
@@ -190,7 +188,7 @@ func newResumeCommand(a *app) *cobra.Command {
 }
 
 func (a *app) switchCommand(verb, short string, act func(*bullgo.Queue, context.Context) error) *cobra.Command {
-	cmd := &cobra.Command{Use: verb, Short: short, Example: fmt.Sprintf("  bullgo-worker %s --queue mail", verb), Args: cobra.NoArgs}
+	cmd := &cobra.Command{Use: verb, Short: short, Example: fmt.Sprintf("  bullgo-worker %s --queue mail", verb), Args: noArgs}
 	return a.queueCommand(cmd, func(ctx context.Context, q *bullgo.Queue, _ []string, asJSON bool) error {
 		if err := act(q, ctx); err != nil {
 			return err

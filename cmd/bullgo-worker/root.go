@@ -1,12 +1,15 @@
 package main
 
 import (
+	"errors"
+	"fmt"
 	"io"
 	"log/slog"
 	"slices"
 	"sync/atomic"
 
 	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
 )
 
 // app is what the commands share.
@@ -34,6 +37,38 @@ func (a *app) close() {
 	}
 }
 
+// noArgs is cobra.NoArgs, which would call a stray word an unknown command.
+func noArgs(cmd *cobra.Command, args []string) error {
+	if len(args) > 0 {
+		return fmt.Errorf("%s takes only flags, and %q is not one", cmd.Name(), args[0])
+	}
+	return nil
+}
+
+func oneJobID(_ *cobra.Command, args []string) error {
+	if len(args) != 1 {
+		return errors.New("give one job id")
+	}
+	return nil
+}
+
+func jobIDs(_ *cobra.Command, args []string) error {
+	if len(args) == 0 {
+		return errors.New("give one or more job ids")
+	}
+	return nil
+}
+
+// checkRequired names each missing flag as it is typed.
+func checkRequired(flags *pflag.FlagSet) (err error) {
+	flags.VisitAll(func(flag *pflag.Flag) {
+		if len(flag.Annotations[cobra.BashCompOneRequiredFlag]) > 0 && !flag.Changed {
+			err = errors.Join(err, fmt.Errorf("--%s is required", flag.Name))
+		}
+	})
+	return err
+}
+
 func newRootCommand(a *app) *cobra.Command {
 	root := &cobra.Command{
 		Use:   "bullgo-worker",
@@ -56,7 +91,7 @@ fault of the command line.`,
 				return err
 			}
 			// Cobra checks these later, when their errors could not be told from the command's own.
-			if err := cmd.ValidateRequiredFlags(); err != nil {
+			if err := checkRequired(cmd.Flags()); err != nil {
 				return err
 			}
 			if err := cmd.ValidateFlagGroups(); err != nil {

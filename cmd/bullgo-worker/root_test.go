@@ -17,6 +17,15 @@ func TestMisplacedAddressKeepsItsPassword(t *testing.T) {
 	wantNoText(t, out, "hunter2")
 }
 
+func TestWrongArgumentsSayWhatIsWanted(t *testing.T) {
+	t.Parallel()
+	c := offlineCLI(t)
+	wantText(t, c.exits(exitUsage, "jobs", "failed", "-q", "mail").Stderr(), `jobs takes only flags, and "failed" is not one`)
+	wantText(t, c.exits(exitUsage, "job", "-q", "mail").Stderr(), "give one job id")
+	wantText(t, c.exits(exitUsage, "cancel", "-q", "mail").Stderr(), "give one or more job ids")
+	wantText(t, c.exits(exitUsage, "audit").Stderr(), "--db is required", "--queue is required")
+}
+
 func TestCompletion(t *testing.T) {
 	t.Parallel()
 	c := offlineCLI(t)

@@ -55,6 +55,19 @@ func TestShutdownKillsAStubbornCommandAndSpendsNothing(t *testing.T) {
 	if waiting != 1 || spent != "" {
 		t.Errorf("%d jobs wait, with %q attempts spent", waiting, spent)
 	}
+	wantText(t, c.ok("job", "1", "-q", "mail"), "no attempt was spent")
+}
+
+// The command answers SIGTERM with success, which is no commit.
+func TestCancelStopsARunningCommand(t *testing.T) {
+	t.Parallel()
+	c := newCLI(t)
+	p, child := startBusy(c, `trap 'exit 0' TERM; sleep 600 & echo $! >&2; wait`, "--heartbeat-interval", "50ms", "--dead-letter", "dead")
+	c.ok("cancel", "1", "-q", "mail", "--yes")
+	wantText(t, awaitField(t, c.queue("mail"), "1", "failedReason"), "job cancelled")
+	testenv.AwaitGone(t, child)
+	wantText(t, c.ok("jobs", "-q", "dead"), "job 1 of mail failed (cancelled)")
+	stop(t, p)
 }
 
 func TestSecondSignalKillsTheWholeGroup(t *testing.T) {
