@@ -17,6 +17,8 @@ func logHooks(log *slog.Logger) Hooks {
 				log.Warn("job failed", "job", job.ID, "name", job.Name, "category", r.Category, "error", r.Err)
 			case OutcomeRetried:
 				log.Info("job will be retried", "job", job.ID, "name", job.Name, "attempt", job.AttemptsMade+1, "error", r.Err)
+			case OutcomeHandedBack:
+				log.Info("job handed back", "job", job.ID, "name", job.Name, "error", r.Err)
 			default:
 				log.Debug("job released", "job", job.ID, "name", job.Name, "outcome", r.Outcome)
 			}
