@@ -26,6 +26,7 @@ func TestShutdownCostsNothing(t *testing.T) {
 
 	equal(t, "Run", w.Stop(), nil)
 	equal(t, "cause", context.Cause(last.ctx), bullgo.ErrShutdown)
+	contains(t, "log", w.Log(), `level=INFO msg="job handed back"`)
 	equal(t, "active", rdb.LLen(t.Context(), workertest.Key(q, "active")).Val(), 0)
 	equal(t, "waiting", rdb.LLen(t.Context(), workertest.Key(q, "wait")).Val(), 6)
 	for id := 1; id <= 4; id++ {
