@@ -2,8 +2,9 @@ package bullgo_test
 
 import (
 	"fmt"
+	"maps"
 	"regexp"
-	"strconv"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -63,17 +64,23 @@ func TestRunningOrder(t *testing.T) {
 
 func TestLargeJobsKeepTheirOrderAcrossClaims(t *testing.T) {
 	t.Parallel()
-	q, _ := newQueue(t)
+	q, rdb := newQueue(t)
+	var added, claimed []string
 	for i := range 12 {
-		workertest.Add(t, q, "big", strings.Repeat("x", 600<<10), &bullgo.JobOptions{Priority: i / 6})
+		added = append(added, workertest.Add(t, q, "big", strings.Repeat("x", 600<<10), &bullgo.JobOptions{Priority: i / 6}).ID)
 	}
-	all := byDelivery(workertest.Start(t, q, workertest.Succeed, bullgo.WorkerConfig{Concurrency: 12}).Await(t, 12))
-	for i, d := range all {
-		// Two fit into one claim.
-		if id, _ := strconv.Atoi(d.Job.ID); (id-1)/2 != i/2 {
-			t.Fatalf("job %d was claimed at position %d", id, i)
+	// The jobs of one claim share a fence. Two fit into it, but it takes only one if it has only one slot to fill.
+	perClaim := map[int64]int{}
+	for _, d := range workertest.Start(t, q, workertest.Succeed, bullgo.WorkerConfig{Concurrency: 12}).Await(t, 12) {
+		perClaim[d.Job.Fence()]++
+	}
+	equal(t, "jobs in the largest claim", slices.Max(slices.Collect(maps.Values(perClaim))), 2)
+	for _, event := range rdb.XRange(t.Context(), workertest.Key(q, "events"), "-", "+").Val() {
+		if event.Values["event"] == "active" {
+			claimed = append(claimed, fmt.Sprint(event.Values["jobId"]))
 		}
 	}
+	equal(t, "order of claims", claimed, added)
 }
 
 func TestJobsLeaveActiveInAnyOrder(t *testing.T) {
