@@ -64,7 +64,7 @@ func TestRunningOrder(t *testing.T) {
 
 func TestLargeJobsKeepTheirOrderAcrossClaims(t *testing.T) {
 	t.Parallel()
-	q, rdb := newQueue(t)
+	q, _ := newQueue(t)
 	var added, claimed []string
 	for i := range 12 {
 		added = append(added, workertest.Add(t, q, "big", strings.Repeat("x", 600<<10), &bullgo.JobOptions{Priority: i / 6}).ID)
@@ -75,9 +75,10 @@ func TestLargeJobsKeepTheirOrderAcrossClaims(t *testing.T) {
 		perClaim[d.Job.Fence()]++
 	}
 	equal(t, "jobs in the largest claim", slices.Max(slices.Collect(maps.Values(perClaim))), 2)
-	for _, event := range rdb.XRange(t.Context(), workertest.Key(q, "events"), "-", "+").Val() {
-		if event.Values["event"] == "active" {
-			claimed = append(claimed, fmt.Sprint(event.Values["jobId"]))
+	for event, err := range q.PastEvents(t.Context(), "0") {
+		wantErr(t, err, nil)
+		if event.Name == "active" {
+			claimed = append(claimed, event.JobID)
 		}
 	}
 	equal(t, "order of claims", claimed, added)

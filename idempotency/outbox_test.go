@@ -133,9 +133,10 @@ func TestSeveralRelaysPublishEachRowOnce(t *testing.T) {
 		}
 		w.awaitPending(0)
 		want(t, "jobs", len(w.waiting()), len(data))
-		for _, event := range w.rdb.XRange(t.Context(), workertest.Key(w.q, "events"), "-", "+").Val() {
-			if event.Values["event"] == "duplicated" {
-				t.Fatalf("job %s was published twice", event.Values["jobId"])
+		for event, err := range w.q.PastEvents(t.Context(), "0") {
+			must(t, err)
+			if event.Name == "duplicated" {
+				t.Fatalf("job %s was published twice", event.JobID)
 			}
 		}
 		want(t, "a fault was logged", w.logged("ERROR"), false)

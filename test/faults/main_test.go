@@ -59,9 +59,11 @@ func (r *rig) awaitCompleted(t *testing.T, n int) {
 func (r *rig) events(t *testing.T) map[string]int {
 	t.Helper()
 	counts := map[string]int{}
-	for _, entry := range r.rdb.XRange(t.Context(), r.key("events"), "-", "+").Val() {
-		name, _ := entry.Values["event"].(string)
-		counts[name]++
+	for event, err := range r.sound.PastEvents(t.Context(), "0") {
+		if err != nil {
+			t.Fatal(err)
+		}
+		counts[event.Name]++
 	}
 	return counts
 }
