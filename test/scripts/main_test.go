@@ -56,13 +56,15 @@ type stage struct {
 }
 
 func newStage(t *testing.T) *stage {
+	// Assembling every script can take longer than a request may wait in the proxy.
+	names := scriptNames()
 	server := testenv.StartRedis(t)
 	proxy := testenv.StartProxy(t, server.Addr)
 	s := &stage{T: t, rdb: server.Client(t), recorded: proxy.Client(t)}
 	s.q = s.queue("q")
 	proxy.Hold(func(r testenv.Request) bool {
 		if testenv.Command("evalsha")(r) {
-			s.record(scriptNames()[r.Args[1]], r.Args[2:])
+			s.record(names[r.Args[1]], r.Args[2:])
 		}
 		return false
 	})
