@@ -128,32 +128,42 @@ type Answer struct {
 type Notice struct{ Kind, JobID, Detail string }
 
 // Hashes has each claimed job's fields as they were before the claim, as names and values in turn. The script sends
-// such a list, or the values of a [NewHash] in a row, or false for a hash that it has left out, which is nil here.
+// such a list, or a number and then that many values of a [NewHash], or false for a hash that it has left out, which is
+// nil here.
 type Hashes [][]string
 
-// NewHash is the hash of a job that has never run, and that has no parent, scheduler or deduplication.
-type NewHash struct{ Name, Data, Options, Timestamp, Delay, Priority string }
+// NewHash is the hash of a job that has never run, and that has no parent, scheduler or deduplication. Only a job that
+// was sorted into a group has the last two fields.
+type NewHash struct{ Name, Data, Options, Timestamp, Delay, Priority, Group, Place string }
+
+var newHashNames = []string{"name", "data", "opts", "timestamp", "delay", "priority", "bullgoGroup", "bullgoPlace"}
 
 // DecodeMsgpack implements [msgpack.CustomDecoder].
 func (h *Hashes) DecodeMsgpack(dec *msgpack.Decoder) error {
 	*h = nil
 	left, err := dec.DecodeArrayLen()
-	for err == nil && left > 0 {
+	for ; err == nil && left > 0; left-- {
 		var fields []string
-		if code, _ := dec.PeekCode(); msgpcode.IsString(code) {
-			fields = []string{"name", "", "data", "", "opts", "", "timestamp", "", "delay", "", "priority", ""}
-			for i := 1; i < len(fields) && err == nil; i += 2 {
-				fields[i], err = dec.DecodeString()
-				left--
-			}
-		} else if code == msgpcode.False {
+		switch code, _ := dec.PeekCode(); {
+		case int(code) <= len(newHashNames): // A small number is its own code.
+			fields, err = decodeNewHash(dec)
+			left -= int(code)
+		case code == msgpcode.False:
 			err = dec.Skip()
-			left--
-		} else {
+		default:
 			err = dec.Decode(&fields)
-			left--
 		}
 		*h = append(*h, fields)
 	}
 	return err
+}
+
+func decodeNewHash(dec *msgpack.Decoder) ([]string, error) {
+	count, err := dec.DecodeInt()
+	fields := make([]string, 2*count)
+	for i := 0; i < count && err == nil; i++ {
+		fields[2*i] = newHashNames[i]
+		fields[2*i+1], err = dec.DecodeString()
+	}
+	return fields, err
 }

@@ -6,24 +6,27 @@ local MAX_CLAIM_BYTES = 1048576
 
 local NEW_FIELDS = {
   name = NewHash.name, data = NewHash.data, opts = NewHash.options, timestamp = NewHash.timestamp,
-  delay = NewHash.delay, priority = NewHash.priority,
+  delay = NewHash.delay, priority = NewHash.priority, bullgoGroup = NewHash.group, bullgoPlace = NewHash.place,
 }
 
 -- The two functions below append a job that has never run to hashes, and return the size of its data. For any
 -- other job they return nil, and its fields if they have read them.
 
 local function appendNewHash(hashes, key, dataLimit)
-  local fields, filled = redis.pcall('HGETALL', key), #hashes
-  if #fields ~= 12 then return nil, fields end
+  local fields, start = redis.pcall('HGETALL', key), #hashes + 1
+  local count = #fields / 2
+  -- A new hash has the fields of a NewHash up to one of these two.
+  if count ~= NewHash.priority and count ~= NewHash.place then return nil, fields end
   local isNew = true
+  hashes[start] = count
   -- Redis gives the fields of a large hash in any order.
-  for i = 1, 11, 2 do
+  for i = 1, #fields, 2 do
     local place = NEW_FIELDS[fields[i]]
-    if place then hashes[filled + place] = fields[i + 1] else isNew = false end
+    if place and place <= count then hashes[start + place] = fields[i + 1] else isNew = false end
   end
-  local size = isNew and #hashes[filled + NewHash.data]
+  local size = isNew and #hashes[start + NewHash.data]
   if size and size <= dataLimit then return size end
-  for i = 1, 6 do hashes[filled + i] = nil end
+  for i = start, start + count do hashes[i] = nil end
   return nil, fields
 end
 

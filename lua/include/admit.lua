@@ -22,7 +22,7 @@ local function admit(id, key, fields, dataLimit)
   if not fields or fields.err then fields = peek('HGETALL', key) end
   if not fields or not fields[1] then
     -- BullMQ 4 kept its wake-up signals, 0:<time>, among the ids.
-    if string.sub(id, 1, 2) == '0:' then return nil end
+    if sub(id, 1, 2) == '0:' then return nil end
     return notice('dropped', id, fields and 'it has no hash' or 'its key is not a hash')
   end
   local stored = survey(fields, dataLimit)

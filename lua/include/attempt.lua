@@ -14,9 +14,9 @@ local function attempt(id, what, owners, step, ...)
   local ok, err = pcall(step, ...)
   if ok then return true end
   local message = tostring(type(err) == 'table' and err.err or err)
-  local own = not owners or string.find(message, 'non local key', 1, true)
-  for _, owner in ipairs(string.find(message, 'WRONGTYPE', 1, true) and owners or {}) do
-    own = own or string.find(lastKey .. ':', owner .. ':', 1, true) == 1
+  local own = not owners or find(message, 'non local key', 1, true)
+  for _, owner in ipairs(find(message, 'WRONGTYPE', 1, true) and owners or {}) do
+    own = own or find(lastKey .. ':', owner .. ':', 1, true) == 1
   end
   if not own then error(err, 0) end
   shorten(pendingEvents, events)

@@ -14,9 +14,9 @@
 -- with write(), which records how to undo each change. Events and the deletion of jobs cannot be undone, so they wait
 -- for commit(). A write that does no harm if it stays, such as a wake-up or a trim of the events, may use call().
 
-local floor = math.floor
+local floor, find, sub = math.floor, string.find, string.sub
 local args = cmsgpack.unpack(ARGV[1])
-local base = string.sub(KEYS[1], 1, -5)
+local base = sub(KEYS[1], 1, -5)
 
 -- Lua's own conversion keeps 14 digits, too few for a score. Redis's, like '%.0f', is slow for a small number.
 local function text(n)
@@ -36,7 +36,7 @@ local clock = redis.pcall('TIME')
 if clock.err then return redis.error_reply(clock.err .. ' (at TIME)') end
 local micros = clock[1] * 1000000 + clock[2]
 local now = floor(micros / 1000)
-local nowText = clock[1] .. string.sub('00000' .. clock[2], -6, -4)
+local nowText = clock[1] .. sub('00000' .. clock[2], -6, -4)
 
 -- Redis's errors name neither the command nor the key, so we keep the latest of each.
 local directCall, lastCommand, lastKey = redis.call, '', ''
@@ -58,7 +58,7 @@ end
 local function peek(command, key, ...)
   local reply = redis.pcall(command, key, ...)
   if type(reply) ~= 'table' or not reply.err then return reply end
-  if string.find(reply.err, 'WRONGTYPE', 1, true) then return nil end
+  if find(reply.err, 'WRONGTYPE', 1, true) then return nil end
   repeating(command, key)
   error(reply.err, 0)
 end
@@ -149,11 +149,11 @@ end
 -- A caller numbers its calls and has one record, so a newer serial there also fences off every older request.
 local function once(work, again)
   local serial, record = ARGV[3], call('GET', ARGV[2])
-  local recorded = string.sub(record or '', 1, 12)
+  local recorded = sub(record or '', 1, 12)
   if recorded == serial then
     -- A write, so that a WAIT behind this call covers the first run too.
     call('PEXPIRE', ARGV[2], '420000')
-    local memo = cmsgpack.unpack(string.sub(record, 13))
+    local memo = cmsgpack.unpack(sub(record, 13))
     local result = again and again(memo) or memo
     commit()
     return cmsgpack.pack(Frame{status = REPEATED, micros = micros, result = result})

@@ -5,7 +5,7 @@ local function countWaiting()
   for _, name in ipairs({'wait', 'paused'}) do
     n = n + call('LLEN', base .. name)
     -- BullMQ 4 kept a wake-up signal, 0:<time>, among the ids.
-    if string.sub(call('LINDEX', base .. name, '-1') or '', 1, 2) == '0:' then n = n - 1 end
+    if sub(call('LINDEX', base .. name, '-1') or '', 1, 2) == '0:' then n = n - 1 end
   end
   return n
 end

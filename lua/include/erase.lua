@@ -23,7 +23,7 @@ end
 
 -- isNextIteration tells whether a series would end without this job: its claimer has yet to make the one after it.
 local function isNextIteration(id)
-  local schedulerId = string.sub(id, 1, 7) == 'repeat:' and call('HGET', base .. id, 'rjk')
+  local schedulerId = sub(id, 1, 7) == 'repeat:' and call('HGET', base .. id, 'rjk')
   local slot = schedulerId and number(call('ZSCORE', base .. 'repeat', schedulerId))
   return slot and id == 'repeat:' .. schedulerId .. ':' .. text(slot)
 end

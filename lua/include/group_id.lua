@@ -27,7 +27,7 @@ local function follow(value, path)
   for i = 1, #path do
     if type(value) ~= 'table' then return nil end
     local name = path[i]
-    value = value[name] or (string.find(name, '^%d+$') and value[tonumber(name) + 1])
+    value = value[name] or (find(name, '^%d+$') and value[tonumber(name) + 1])
   end
   return value
 end
@@ -56,16 +56,16 @@ local VALUE_PATTERNS = {['{'] = '^%b{}', ['['] = '^%b[]', ['"'] = '^"[^"]*"'}
 -- cutAround shortens a JSON object to its members up to the one of a name, or from that one on, whichever is less. It
 -- may take a nested member for that one, or mistake its end. Then the result is not JSON, or lacks the member.
 local function cutAround(json, name)
-  local first, colon = string.find(json, '"' .. name .. '":', 1, true)
+  local first, colon = find(json, '"' .. name .. '":', 1, true)
   if not first then return nil end
-  if first > #json / 2 then return string.sub(json, first - 1, first - 1) == ',' and '{' .. string.sub(json, first) end
-  local _, last = string.find(json, VALUE_PATTERNS[string.sub(json, colon + 1, colon + 1)] or '^[^,}]+', colon + 1)
-  return last and string.sub(json, 1, last) .. '}'
+  if first > #json / 2 then return sub(json, first - 1, first - 1) == ',' and '{' .. sub(json, first) end
+  local _, last = find(json, VALUE_PATTERNS[sub(json, colon + 1, colon + 1)] or '^[^,}]+', colon + 1)
+  return last and sub(json, 1, last) .. '}'
 end
 
 -- groupInOptions takes a job's opts, and returns its group or nil.
 local function groupInOptions(opts)
-  local id = opts and string.find(opts, '"group"', 1, true) and (idAt(opts, OPTION_PATH) or idAt(opts, {'group'}))
+  local id = opts and find(opts, '"group"', 1, true) and (idAt(opts, OPTION_PATH) or idAt(opts, {'group'}))
   return id and groupName(id) or nil
 end
 

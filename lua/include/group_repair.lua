@@ -20,6 +20,18 @@ local function dropEntry(entry)
   if needsSlot(id, name, place) then occupy(id, name, place) end
 end
 
+-- dropStaleEntries drops the entries whose jobs are not held, up to `most` if that is given, and counts them.
+local function dropStaleEntries(entries, most)
+  local dropped, _, _, held = 0, checkEntries(entries)
+  for i = 1, #entries do
+    if not held[i] and dropped ~= most then
+      dropEntry(entries[i])
+      dropped = dropped + 1
+    end
+  end
+  return dropped
+end
+
 -- readNews looks at the latest events since a worker with groups last called, and must run before any slot changes. It
 -- returns the ids of jobs that were removed or added, whose slots are worth checking.
 local function readNews()
@@ -37,7 +49,7 @@ end
 
 local function freeIfUnused(id)
   local slot = call('HGET', SLOTS, id)
-  if not slot or needsSlot(id, slotGroup(slot), string.sub(slot, 1, PLACE_LENGTH)) then return 0 end
+  if not slot or needsSlot(id, slotGroup(slot), sub(slot, 1, PLACE_LENGTH)) then return 0 end
   vacate({id}, {slot})
   return 1
 end
@@ -65,16 +77,10 @@ end
 
 -- checkLines goes through a page of the entries, and tells whether it dropped any.
 local function checkLines()
-  local header, dropped = index.header, 0
+  local header = index.header
   local entries = call('ZRANGEBYLEX', LINES, header.lineCursor or '-', '+', 'LIMIT', '0', CHECK_PAGE)
-  local _, _, held = checkEntries(entries)
-  for i = 1, #entries do
-    if not held[i] then
-      dropEntry(entries[i])
-      dropped = dropped + 1
-      if dropped == MAX_REPAIRS then return true end
-    end
-  end
+  local dropped = dropStaleEntries(entries, MAX_REPAIRS)
+  if dropped == MAX_REPAIRS then return true end
   header.lineCursor = entries[CHECK_PAGE] and '(' .. entries[CHECK_PAGE] or nil
   return dropped > 0
 end

@@ -1,6 +1,6 @@
--- Changing the index. A script changes groups in memory, and ends with saveIndex().
+-- Changing the index. A script changes the groups that it has loaded, and ends with saveIndex().
 --#include write
---#include group_index
+--#include group_state
 
 -- An obliterate by Node leaves our keys, so they expire if no script has used them for 30 days. A key that runs empty
 -- and is filled again loses its expiry, so every change ends with this, and so does an undo.
@@ -12,115 +12,102 @@ end
 -- a long field. So a call that writes many fields sets this one too, which no group or job has, and deletes it again.
 local LONG_FIELD, MANY_FIELDS = string.rep(':', 257), 16
 
--- changeGroup returns a group that its caller is about to change.
-local function changeGroup(name)
-  local group = index.groups[name] or groupAt(name)
-  if group.stage ~= 'changed' then
-    if group.stage == 'saved' then index.unsaved[#index.unsaved + 1] = group end
-    index.changed[#index.changed + 1] = group
-    group.stage = 'changed'
-  end
-  return group
-end
-
-local function saveSettings(group, settings)
-  group.settings = settings
-  if not next(settings) then return write('HDEL', SETTINGS, group.name) end
-  write('HSET', SETTINGS, group.name, cjson.encode(settings))
+local function saveSettings(group)
+  local pace = applySettings(group.pace, group.name)
+  if not next(pace.settings) then return write('HDEL', SETTINGS, group.name) end
+  write('HSET', SETTINGS, group.name, cjson.encode(pace.settings))
   index.hasSettings = true
-end
-
-local function copySettings(group)
-  local copy = {}
-  for name, value in pairs(group.settings) do copy[name] = value end
-  return copy
 end
 
 -- leaveLine takes an entry out of a group's line, and tells whether it was there.
 local function leaveLine(name, entry)
   if write('ZREM', LINES, entry) == 0 then return false end
-  local group = changeGroup(name)
+  local group = groupAt(name)
   group.waiting = math.max(group.waiting - 1, 0)
   return true
 end
 
-local function setTimer(group, time)
+-- setTimer keeps a group in TIMERS until its rate limit ends.
+local function setTimer(group, limitEnds)
+  local pace = group.pace
+  -- A group without jobs is kept for as long as a rate limit could apply to its next one.
+  if group.waiting == 0 then limitEnds = group.running == 0 and math.max(pace.windowEnd, pace.limitedUntil) end
+  local time = limitEnds and limitEnds > now and limitEnds or 0
+  if time == pace.timerAt then return end
   if time == 0 then write('ZREM', TIMERS, group.name) else write('ZADD', TIMERS, text(time), group.name) end
-  group.timerAt = time
+  pace.timerAt = time
 end
 
--- offerTurns puts the changed groups that can start a job in TURNS, in the order of their changes. One that is in the
--- middle of its turn goes to the front. It tells whether there were any.
-local function offerTurns()
-  local changed, unserved, jobs, front, back = index.changed, index.unserved, index.header.jobs, {}, {}
-  index.changed = {}
-  for i = 1, #changed do
-    local group = changed[i]
-    local room, hold, limitEnds = roomOf(group)
-    jobs.ready = jobs.ready + room - group.ready
-    jobs[group.hold] = jobs[group.hold] - (group.counted - group.ready)
-    jobs[hold] = jobs[hold] + (group.waiting - room)
-    group.ready = room
-    group.hold = hold
-    group.counted = group.waiting
-
-    if group.waiting == 0 then
-      group.credit = 0
-      -- A group without jobs is kept for as long as a rate limit could apply to its next one.
-      limitEnds = group.running == 0 and math.max(group.windowEnd, group.limitedUntil)
-    end
-    local timerAt = limitEnds and limitEnds > now and limitEnds or 0
-    if timerAt ~= group.timerAt then setTimer(group, timerAt) end
-    if room > 0 and group.turnAt == 0 then
-      group.turnAt = unserved[group] or now
-      local side = (group.credit > 0 or unserved[group]) and front or back
-      side[#side + 1] = group.name
-    end
-    group.stage = 'offered'
-  end
-  if front[1] then writeWith('LPUSH', TURNS, reversed(front)) end
-  if back[1] then writeWith('RPUSH', TURNS, back) end
-  return (front[1] or back[1]) ~= nil
+-- longState returns nil if the short state says it all.
+local function longState(group, ready, hold)
+  local pace = group.pace
+  local credit = group.waiting > 0 and pace.credit or 0
+  if credit == 0 and hold == 'full' and pace.windowEnd <= now then return nil end
+  return cmsgpack.pack(group.waiting, group.running, group.holder, credit, pace.used, pace.windowEnd,
+    pace.limitedUntil, group.turnAt, pace.timerAt, ready, hold)
 end
 
-local function saveGroups()
-  local unsaved, set, unset, before, n = index.unsaved, {}, {}, {}, 0
-  index.unsaved = {}
-  for i = 1, #unsaved do
-    local group = unsaved[i]
-    before[i] = group.stored
-    group.stage = 'saved'
-    if group.waiting + group.running + group.turnAt + group.timerAt > 0 then
-      group.stored = cmsgpack.pack(group.waiting, group.running, group.holder, group.credit, group.used,
-        group.windowEnd, group.limitedUntil, group.turnAt, group.timerAt, group.ready, group.hold)
-      set[n + 1] = group.name
-      set[n + 2] = group.stored
-      n = n + 2
-    elseif group.stored then
-      group.stored = false
-      unset[#unset + 1] = group.name
-    end
-  end
-  if n >= 2 * MANY_FIELDS then
-    set[n + 1] = LONG_FIELD
-    set[n + 2] = ''
+-- writeStates takes names and states in turn, and the names of the groups that no longer have one.
+local function writeStates(groups, set, unset)
+  if #set >= 2 * MANY_FIELDS then
+    set[#set + 1] = LONG_FIELD
+    set[#set + 1] = ''
     unset[#unset + 1] = LONG_FIELD
   end
   need('HDEL', '')
   onFailure(function()
     call('HDEL', STATES, LONG_FIELD)
-    for i, group in ipairs(unsaved) do
-      if before[i] then call('HSET', STATES, group.name, before[i]) else call('HDEL', STATES, group.name) end
+    for name, group in pairs(groups) do
+      if group.stored then call('HSET', STATES, name, group.stored) else call('HDEL', STATES, name) end
     end
   end)
   callWith('HSET', STATES, set)
   callWith('HDEL', STATES, unset)
 end
 
+local function forgetGroups()
+  index.groups = {}
+  index.order = {}
+end
+
+-- saveGroups also puts the groups that can start a job in TURNS, and tells whether there were any. One that is in the
+-- middle of its turn goes to the front.
+local function saveGroups()
+  local order, jobs, encode = index.order, index.header.jobs, cmsgpack.pack
+  local set, n, unset, front, back = {}, 0, {}, {}, {}
+  for i = 1, #order do
+    local group = order[i]
+    if group.position == i then
+      local waiting, running, pace = group.waiting, group.running, group.pace
+      local ready, hold, limitEnds = roomOf(group)
+      jobs.ready = jobs.ready + ready
+      jobs[hold] = jobs[hold] + (waiting - ready)
+      if pace ~= plainPace then setTimer(group, limitEnds) end
+      if ready > 0 and group.turnAt == 0 then
+        group.turnAt = now
+        local side = pace.credit > 0 and front or back
+        side[#side + 1] = group.name
+      end
+      if waiting > 0 or running + group.turnAt + pace.timerAt > 0 then
+        set[n + 1] = group.name
+        set[n + 2] = pace ~= plainPace and longState(group, ready, hold)
+          or encode(waiting, running, group.holder, group.turnAt, ready)
+        n = n + 2
+      elseif group.stored then
+        unset[#unset + 1] = group.name
+      end
+    end
+  end
+  writeStates(index.groups, set, unset)
+  forgetGroups()
+  if front[1] then writeWith('LPUSH', TURNS, reversed(front)) end
+  if back[1] then writeWith('RPUSH', TURNS, back) end
+  return (front[1] or back[1]) ~= nil
+end
+
 -- saveIndex writes what has changed, and asks for a wake-up if a group has become ready.
 local function saveIndex(q)
-  if offerTurns() then q.wake = true end
-  if index.unsaved[1] then saveGroups() end
+  if index.order[1] and saveGroups() then q.wake = true end
   index.header.keys = countIndexKeys()
   write('HSET', KEYS[1], 'bullgoGroups', cjson.encode(index.header))
   expireIndex()
@@ -129,9 +116,7 @@ end
 -- dropIndex deletes the index, and has group_repair.lua build it anew.
 local function dropIndex()
   for _, key in ipairs({LINES, TURNS, SLOTS, STATES, TIMERS}) do write('DEL', key) end
-  index.groups = {}
-  index.changed = {}
-  index.unsaved = {}
+  forgetGroups()
   index.header.jobs = newHeader().jobs
   index.header.rebuild = {step = 'active', cursor = {}}
 end

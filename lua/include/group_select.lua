@@ -1,169 +1,169 @@
 -- The first half of a claim, for a worker with groups: the groups take turns.
 --#include group_repair
 
--- A claim gives up after this many groups that cannot start a job and entries of jobs that have gone.
+-- A claim gives up after this many groups that cannot start a job, and drops about as many stale entries.
 local MAX_MISSES = 200
 
--- The entries that this call has read, with a position for each, and by group the range that it has yet to use.
-local read, nextRead, lastRead = {entries = {}, places = {}, ids = {}, held = {}}, {}, {}
--- The picks of this call, with a position for each job.
-local picked, misses = {ids = {}, places = {}, entries = {}, groups = {}}, 0
--- The groups that it took out of TURNS: those that can go on, in their next order, and the others.
-local rotation, stopped = {}, {}
+-- The picks of this call, with a position for each job. A group that can go on has its last entry in lastPicked.
+local pickedIds, pickedPlaces, pickedEntries, pickedGroups, lastPicked = {}, {}, {}, {}, {}
+local picks, misses = 0, 0
 
-local function turnLength(group) return group.credit > 0 and group.credit or group.settings.weight or 1 end
+local function moveToBack(group)
+  group.position = #index.order + 1
+  index.order[group.position] = group
+end
 
--- readAhead reads the next entries of the groups' lines, until it has as many as are wanted. share is how many jobs
--- each group may get in this claim.
-local function readAhead(groups, wanted, share)
-  local entries, places, ids = read.entries, read.places, read.ids
-  local before, n = #entries, #entries
-  for i = 1, #groups do
-    local group = groups[i]
-    local count = math.min((roomOf(group)), wanted, math.max(turnLength(group), share))
-    if count > 0 then
-      local line = readGroupLine(group, count, lastRead[group] and entries[lastRead[group]])
-      local placeEnd = #linePrefix(group.name) + PLACE_LENGTH
-      if line[1] then nextRead[group], lastRead[group] = n + 1, n + #line else group.waiting = 0 end
-      for j = 1, #line do
-        n = n + 1
-        entries[n] = line[j]
-        places[n] = string.sub(line[j], placeEnd - PLACE_LENGTH + 1, placeEnd)
-        ids[n] = string.sub(line[j], placeEnd + 1)
+-- countStarts takes starts off a group's turn and its rate limit.
+local function countStarts(pace, count)
+  pace.credit = (pace.credit - count) % pace.weight
+  if pace.max == 0 then return end
+  if pace.windowEnd <= now then
+    pace.windowEnd = now + pace.duration
+    pace.used = 0
+  end
+  pace.used = pace.used + count
+end
+
+-- takeTurn picks a group's jobs until its turn is over or the claim has n, and tells whether it picked any. A group
+-- that is alone takes its turns all at once.
+local function takeTurn(group, n, isAlone)
+  local room, pace = roomOf(group), group.pace
+  local count = isAlone and room or pace.credit > 0 and pace.credit or pace.weight
+  if count > room then count = room end
+  if count > n - picks then count = n - picks end
+  if count == 0 then return false end
+
+  local line, placeAt = readGroupLine(group, count, lastPicked[group])
+  local found = #line
+  for i = 1, found do
+    picks = picks + 1
+    pickedIds[picks] = sub(line[i], placeAt + PLACE_LENGTH)
+    pickedPlaces[picks] = sub(line[i], placeAt, placeAt + PLACE_LENGTH - 1)
+    pickedEntries[picks] = line[i]
+    pickedGroups[picks] = group
+  end
+  group.waiting = found == count and group.waiting - count or 0
+  group.running = group.running + found
+  if pace ~= plainPace then countStarts(pace, found) end
+  if room > found then
+    lastPicked[group] = line[found]
+    moveToBack(group)
+  end
+  return found > 0
+end
+
+-- serveTurns gives a turn to the groups in TURNS, until the claim has n jobs. It tells whether any are left there.
+local function serveTurns(n)
+  while picks < n and misses < MAX_MISSES do
+    local wanted = n - picks
+    local names = write('LPOP', TURNS, text(wanted)) or {}
+    loadGroups(names)
+    local groups = index.groups
+    for i = 1, #names do
+      if picks == n then
+        writeWith('LPUSH', TURNS, reversed({unpack(names, i)}))
+        return true
       end
-      if n - before >= wanted then break end
+      local group = groups[names[i]]
+      group.turnAt = 0
+      if not takeTurn(group, n) then misses = misses + 1 end
     end
+    if #names < wanted then return false end
   end
-  local held = areHeld({unpack(ids, before + 1, n)}, {unpack(places, before + 1, n)})
-  for i = 1, n - before do read.held[before + i] = held[i] end
+  return call('EXISTS', TURNS) == 1
 end
 
-local function pick(group, at)
-  local n = #picked.ids + 1
-  picked.ids[n] = read.ids[at]
-  picked.places[n] = read.places[at]
-  picked.entries[n] = read.entries[at]
-  picked.groups[n] = group
-  local _, max, duration = limitsOf(group)
-  if max > 0 and group.windowEnd <= now then
-    group.windowEnd = now + duration
-    group.used = 0
-  end
-  if max > 0 then group.used = group.used + 1 end
-  group.waiting = group.waiting - 1
-  group.running = group.running + 1
-  group.credit = group.credit - 1
-  index.unserved[group] = nil
-end
-
--- takeTurn picks a group's jobs until its turn is over or the claim has n. share is how many it may get in this claim.
-local function takeTurn(group, n, share)
-  local room = roomOf(group)
-  if room == 0 then
-    misses = misses + 1
-    index.unserved[group] = nil
-    return
-  end
-  group.credit = turnLength(group)
-  while room > 0 and group.credit > 0 and #picked.ids < n and misses < MAX_MISSES do
-    local at = nextRead[group]
-    if not at or at > lastRead[group] then
-      readAhead({group}, n - #picked.ids, share)
-    elseif read.held[at] then
-      nextRead[group] = at + 1
-      pick(group, at)
-    else
-      nextRead[group] = at + 1
-      dropEntry(read.entries[at])
-      misses = misses + 1
+-- serveLoaded goes on with the groups that this call has made ready, and those that can have another turn. It tells
+-- whether any are left.
+local function serveLoaded(n)
+  local order, at = index.order, 1
+  while order[at] do
+    local group = order[at]
+    if group.position == at and roomOf(group) > 0 then
+      if picks == n then return true end
+      takeTurn(group, n, at == #order)
     end
-    room = roomOf(group)
+    at = at + 1
   end
-  return room > 0
+  return false
 end
 
--- popTurns takes up to count groups out of TURNS, and reads ahead for a claim of as many jobs.
-local function popTurns(count)
-  local names = write('LPOP', TURNS, text(count)) or {}
-  loadGroups(names)
-  local groups = {}
-  for i = 1, #names do
-    local group = index.groups[names[i]]
-    groups[i] = group
-    index.unserved[group] = group.turnAt > 0 and group.turnAt or now
-    group.turnAt = 0
-  end
-  if groups[1] then readAhead(groups, count, math.ceil(count / #groups)) end
-  return groups
-end
-
--- unpick returns the picks from a position on to their groups, which keep their turns.
-local function unpick(from)
-  for i = #picked.ids, from, -1 do
-    local group = picked.groups[i]
+-- unpick returns picks to their groups, which keep their turns. It takes their positions, in order.
+local function unpick(positions)
+  local isBack = {}
+  for _, at in ipairs(positions) do
+    local group = pickedGroups[at]
+    local pace = ownPace(group)
     group.waiting = group.waiting + 1
     group.running = group.running - 1
-    group.used = math.max(group.used - 1, 0)
-    group.credit = math.min(group.credit + 1, group.settings.weight or 1)
-    table.insert(rotation, 1, group)
-    picked.groups[i] = nil
-    picked.ids[i] = nil
+    pace.credit = math.min(pace.credit + 1, pace.weight)
+    if pace.max > 0 then pace.used = pace.used - 1 end
+    if pace.max > 0 and pace.used == 0 then pace.windowEnd = 0 end
+    if not isBack[group] then moveToBack(group) end
+    isBack[group] = true
   end
+  for _, list in ipairs({pickedIds, pickedPlaces, pickedEntries, pickedGroups}) do
+    for i = #positions, 1, -1 do table.remove(list, positions[i]) end
+  end
+  picks = #pickedIds
+end
+
+local function unpickFrom(first)
+  local positions = {}
+  for at = first, picks do positions[#positions + 1] = at end
+  unpick(positions)
+end
+
+-- dropStalePicks tells whether a picked job has gone. Its group then starts no job in this claim, and has the front of
+-- its line cleared for the next.
+local function dropStalePicks()
+  local held, pickCounts, groups, positions = areHeld(pickedIds, pickedPlaces), {}, {}, {}
+  for at = 1, picks do
+    if not held[at] then pickCounts[pickedGroups[at]] = 0 end
+  end
+  if not next(pickCounts) then return false end
+  for at, group in ipairs(pickedGroups) do
+    if pickCounts[group] == 0 then groups[#groups + 1] = group end
+    if pickCounts[group] then
+      pickCounts[group] = pickCounts[group] + 1
+      positions[#positions + 1] = at
+    end
+  end
+  unpick(positions)
+  local further = floor((MAX_MISSES - #positions) / #groups)
+  for _, group in ipairs(groups) do dropStaleEntries((readGroupLine(group, pickCounts[group] + further))) end
+  return true
 end
 
 -- selectInTurns is selectReady() for groups. The jobs stay in their lines until takePicked().
 local function selectInTurns(_, n)
-  local turns, at, again, allPopped = {}, 1, {}, false
-  while #picked.ids < n and misses < MAX_MISSES do
-    if at > #turns then
-      turns = not allPopped and popTurns(n - #picked.ids) or {}
-      allPopped = #turns < n - #picked.ids
-      at = 1
-      -- Every group has had a turn, so those that can go on have another.
-      if not turns[1] then turns, again = again, {} end
-      if not turns[1] then break end
-    end
-    local group = turns[at]
-    local goesOn = takeTurn(group, n, math.ceil((n - #picked.ids) / #turns))
-    if not goesOn then
-      stopped[#stopped + 1] = group
-    elseif group.credit == 0 then
-      again[#again + 1] = group
-    else
-      break
-    end
-    at = at + 1
-  end
-  for i = at, #turns do rotation[#rotation + 1] = turns[i] end
-  for i = 1, #again do rotation[#rotation + 1] = again[i] end
-  local more = rotation[1] ~= nil or (not allPopped and call('EXISTS', TURNS) == 1)
-  return {unpack(picked.ids)}, more, unpick
+  local more = serveTurns(n) or serveLoaded(n)
+  return pickedIds, dropStalePicks() or more, unpickFrom
 end
 
--- takePicked moves the picked jobs from their lines to their groups' slots, and returns the groups to TURNS.
+-- takePicked moves the picked jobs from their lines to their groups' slots.
 local function takePicked()
-  for i = 1, #rotation do changeGroup(rotation[i].name) end
-  for i = 1, #stopped do changeGroup(stopped[i].name) end
-  local ids, places, n, slots = picked.ids, picked.places, #picked.ids, {}
-  if n == 0 then return end
-  for i = 1, n do
-    picked.groups[i].holder = ids[i]
+  if picks == 0 then return end
+  local ids, slots = pickedIds, {}
+  for i = 1, picks do
+    local group = pickedGroups[i]
+    group.holder = ids[i]
     slots[2 * i - 1] = ids[i]
-    slots[2 * i] = places[i] .. picked.groups[i].name
+    slots[2 * i] = pickedPlaces[i] .. group.name
   end
   need('ZADD', '0', '')
   need('HDEL', '')
-  if n >= MANY_FIELDS then slots[2 * n + 1], slots[2 * n + 2] = LONG_FIELD, '' end
+  if picks >= MANY_FIELDS then slots[2 * picks + 1], slots[2 * picks + 2] = LONG_FIELD, '' end
   onFailure(function()
     call('HDEL', SLOTS, LONG_FIELD)
-    for i = 1, n do
-      call('ZADD', PRIORITIZED, heldScore(places[i]), ids[i])
-      call('ZADD', LINES, '0', picked.entries[i])
+    for i = 1, picks do
+      call('ZADD', PRIORITIZED, heldScore(pickedPlaces[i]), ids[i])
+      call('ZADD', LINES, '0', pickedEntries[i])
       call('HDEL', SLOTS, ids[i])
     end
   end)
   call('ZREM', PRIORITIZED, unpack(ids))
-  call('ZREM', LINES, unpack(picked.entries, 1, n))
+  call('ZREM', LINES, unpack(pickedEntries))
   call('HSET', SLOTS, unpack(slots))
-  if n >= MANY_FIELDS then call('HDEL', SLOTS, LONG_FIELD) end
+  if picks >= MANY_FIELDS then call('HDEL', SLOTS, LONG_FIELD) end
 end

@@ -2,12 +2,12 @@
 -- it keeps the slot until it has ended or is back in its line, so the group waits for it through a backoff or a stall.
 --#include group_save
 
-local function slotGroup(slot) return string.sub(slot, PLACE_LENGTH + 1) end
+local function slotGroup(slot) return sub(slot, PLACE_LENGTH + 1) end
 
 -- occupy gives a slot to a job that was found outside its line.
 local function occupy(id, name, place)
   if write('HSETNX', SLOTS, id, place .. name) == 0 then return end
-  local group = changeGroup(name)
+  local group = groupAt(name)
   group.running = group.running + 1
   group.holder = id
 end
@@ -17,9 +17,10 @@ local function vacate(ids, slots)
   local names = {}
   for i = 1, #ids do names[i] = slotGroup(slots[i]) end
   loadGroups(names)
+  local groups = index.groups
   for i = 1, #ids do
-    local group = changeGroup(names[i])
-    group.running = math.max(group.running - 1, 0)
+    local group = groups[names[i]]
+    if group.running > 0 then group.running = group.running - 1 end
     if group.holder == ids[i] then group.holder = '' end
   end
   need('HSET', '', '')

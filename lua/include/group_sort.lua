@@ -21,24 +21,30 @@ local latestTimestamp = text(now + 60000)
 -- The last job's group was in its data, so the next one's data is read along with its other fields.
 local expectsData = false
 
--- readArrival returns what the sorting needs of a job, or nil if the id is to be dropped.
+-- readArrival returns what the sorting needs of a job, or nil if the id is to be dropped. A new job has eight fields,
+-- as a ninth would double the size of its table.
 local function readArrival(id)
   local key = base .. id
-  local stored = peek('HMGET', key, 'opts', 'timestamp', 'priority', 'bullgoGroup', 'bullgoPlace', 'defa',
+  local stored = peek('HMGET', key, 'opts', 'timestamp', 'priority', 'bullgoPlace', 'defa',
     expectsData and 'data' or 'name')
   if not stored or (not stored[2] and call('EXISTS', key) == 0) then
     -- BullMQ 4 kept its wake-up signals, 0:<time>, among the ids.
-    if string.sub(id, 1, 2) == '0:' then return nil end
+    if sub(id, 1, 2) == '0:' then return nil end
     return notice('dropped', id, stored and 'it has no hash' or 'its key is not a hash')
   end
-  local data = expectsData and stored[7]
+  local data = expectsData and stored[6]
   expectsData = false
   sortBytesLeft = sortBytesLeft - #(stored[1] or '') - #(data or '')
-  return {
-    id = id, key = key, opts = stored[1], timestamp = stored[2] or '', priority = stored[3], oldName = stored[4],
-    oldPlace = stored[4] and stored[5] and #stored[5] == PLACE_LENGTH and stored[5], name = false, place = false,
-    isCancelled = stored[6] == index.cancelReason, data = data,
+  local job = {
+    id = id, key = key, opts = stored[1], timestamp = stored[2] or '', priority = stored[3], data = data,
+    name = false, place = false,
   }
+  if stored[4] and #stored[4] == PLACE_LENGTH then
+    job.oldName = call('HGET', key, 'bullgoGroup')
+    job.oldPlace = job.oldName and stored[4]
+  end
+  if stored[5] == index.cancelReason then job.isCancelled = true end
+  return job
 end
 
 local function findGroup(job)
@@ -58,18 +64,22 @@ local function findGroup(job)
   return name
 end
 
+-- Jobs that were added together have one timestamp, which is checked once.
+local soundTimestamp = nowText
+
 -- markOf takes, for a job with a custom id, the counter that orders the jobs of one priority.
 local function markOf(job, counter)
   local time = job.timestamp
-  if #time ~= 13 or string.find(time, '%D') or time > latestTimestamp then time = nowText end
-  return time .. string.sub('000000000' .. (string.find(job.id, '%D') and text(counter or 0) or job.id), -9)
+  if time ~= soundTimestamp and (#time ~= 13 or find(time, '%D') or time > latestTimestamp) then time = nowText end
+  soundTimestamp = time
+  return time .. sub('000000000' .. (find(job.id, '^%d+$') and job.id or text(counter or 0)), -9)
 end
 
-local function isLIFO(job) return job.opts and string.find(job.opts, '"lifo":true', 1, true) end
+local function isLIFO(job) return job.opts and find(job.opts, '"lifo":true', 1, true) end
 
 local function priorityClass(job)
   local priority = job.priority ~= '0' and number(job.priority) or 0
-  if priority >= 1 then return '1' .. string.sub(PLAIN_CLASS .. text(floor(math.min(priority, 2097152))), -22) end
+  if priority >= 1 then return '1' .. sub(PLAIN_CLASS .. text(floor(math.min(priority, 2097152))), -22) end
   if not isLIFO(job) then return PLAIN_CLASS end
   return '0' .. string.gsub(markOf(job), '%d', function(digit) return text(9 - tonumber(digit)) end)
 end
@@ -96,7 +106,7 @@ end
 
 -- keepPlace gives a job its old ticket, and its old group unless the settings have changed since.
 local function keepPlace(job)
-  local ticket = string.sub(job.oldPlace, -16)
+  local ticket = sub(job.oldPlace, -16)
   local isCurrent = tonumber(ticket) >= tonumber(index.header.since)
   job.name = isCurrent and job.oldName or findGroup(job)
   if isOrdered(job.name) then
@@ -109,9 +119,8 @@ end
 -- comesBack tells whether a job that has been sorted before keeps its place. One that has ended since does not.
 local function comesBack(job, slot, score)
   local wasInLine = leaveLine(job.oldName, linePrefix(job.oldName) .. job.oldPlace .. job.id)
-  if wasInLine or slot == job.oldPlace .. job.oldName or groupAt(job.oldName).settings.failedJob == job.id then
-    return true
-  end
+  if wasInLine or slot == job.oldPlace .. job.oldName then return true end
+  if groupAt(job.oldName).pace.settings.failedJob == job.id then return true end
   if not index.header.rebuild then return false end
   if score and tonumber(score) == tonumber(heldScore(job.oldPlace)) then return true end
   -- A retry by hand clears processedOn.
@@ -149,7 +158,7 @@ local function holdJobs(jobs)
   for i = 1, #jobs do
     local job = jobs[i]
     set('HSET', job.key, 'bullgoGroup', job.name, 'bullgoPlace', job.place)
-    local group = changeGroup(job.name)
+    local group = groupAt(job.name)
     group.waiting = group.waiting + 1
   end
   callWith('ZADD', PRIORITIZED, scored)
@@ -186,10 +195,12 @@ end
 -- sortList sorts from the front of a list, and tells whether any of it is left.
 local function sortList(key)
   if sortJobsLeft <= 0 or sortBytesLeft <= 0 then return call('EXISTS', key) == 1 end
-  local ids = reversed(call('LRANGE', key, -sortJobsLeft, '-1'))
-  if not ids[1] then return false end
-  local jobs, count = placeJobs(ids, {})
-  write('RPOP', key, text(count))
+  local front = call('LRANGE', key, text(-sortJobsLeft), '-1')
+  if not front[1] then return false end
+  local jobs, count = placeJobs(reversed(front), {})
+  need('RPUSH', '')
+  call('LTRIM', key, '0', text(-count - 1))
+  onFailure(function() call('RPUSH', key, unpack(front, #front - count + 1)) end)
   holdJobs(jobs)
   return call('EXISTS', key) == 1
 end

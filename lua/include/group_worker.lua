@@ -50,8 +50,8 @@ local function endRateLimits()
   local names = call('ZRANGEBYSCORE', TIMERS, '-inf', nowText, 'LIMIT', '0', MAX_TIMERS)
   loadGroups(names)
   for _, name in ipairs(names) do
-    -- Any time that has passed makes offerTurns() set or remove the timer.
-    changeGroup(name).timerAt = now
+    -- Any time that has passed makes setTimer() set or remove the timer.
+    ownPace(groupAt(name)).timerAt = now
   end
 end
 
@@ -66,7 +66,6 @@ local function updateIndex(q)
   local unsorted, mayBeEarlier = sortArrivals(q)
   if index.suspects then index.isRepairing = checkIndex(index.suspects) end
   endRateLimits()
-  if offerTurns() then q.wake = true end
   index.isBehind = unsorted or header.rebuild ~= nil
   return not mayBeEarlier and not header.rebuild
 end

@@ -7,7 +7,7 @@ local NEAR = 2000
 -- isJob tells a job from the queue's other hashes, which an id from outside may name.
 local function isJob(at, id)
   if call('TYPE', at .. id).ok ~= 'hash' then return false end
-  if not string.find(id, ':', 1, true) then return id ~= 'meta' end
+  if not find(id, ':', 1, true) then return id ~= 'meta' end
   local stored = call('HMGET', at .. id, 'timestamp', 'priority', 'processedOn')
   return (stored[1] or stored[2] or stored[3]) and true or false
 end

@@ -23,7 +23,7 @@ end
 
 -- isVersion5 is false for a queue that no Node producer has stamped.
 local function isVersion5()
-  return string.find(call('HGET', KEYS[1], 'version') or '', '^[^:]*:5%.') ~= nil
+  return find(call('HGET', KEYS[1], 'version') or '', '^[^:]*:5%.') ~= nil
 end
 
 local function cronSlot(plan)

@@ -98,7 +98,7 @@ local function changeList(command, key, first, second, ...)
   local reply
   if command == 'LPOP' or command == 'RPOP' then
     reply = call(command, key, first)
-    pushBackOnFailure(command == 'LPOP' and 'LPUSH' or 'RPUSH', key, reversed(reply or {}))
+    onFailure(function() callWith(command == 'LPOP' and 'LPUSH' or 'RPUSH', key, reversed(reply or {})) end)
   elseif command == 'LREM' then
     reply = call(command, key, first, second)
     reordered[key] = true
@@ -134,7 +134,7 @@ local function write(command, key, ...)
     saveString(key)
   elseif command == 'DEL' then
     return deleteKey(key)
-  elseif string.find(' LPUSH RPUSH LPOP RPOP LREM LTRIM ', ' ' .. command .. ' ', 1, true) then
+  elseif find(' LPUSH RPUSH LPOP RPOP LREM LTRIM ', ' ' .. command .. ' ', 1, true) then
     return changeList(command, key, ...)
   else
     error('write() cannot undo ' .. command, 0)

@@ -56,9 +56,9 @@ function changes.cancel(q, set)
   if set == 'failed' and call('HGET', key, 'failedReason') == cancelReason then return end
   if set == 'completed' or set == 'failed' then return 'state' end
   local owner, deferred = call('GET', key .. ':lock'), call('HGET', key, 'defa')
-  if owner and string.sub(owner, 1, 7) ~= 'bullgo:' then return deferred ~= cancelReason and 'foreign' or nil end
+  if owner and sub(owner, 1, 7) ~= 'bullgo:' then return deferred ~= cancelReason and 'foreign' or nil end
   -- A job that already has a deferred failure keeps it, unless it has a handler to stop or may get a last run.
-  if owner or not deferred or string.find(deferred, '^job stalled') then write('HSET', key, 'defa', cancelReason) end
+  if owner or not deferred or find(deferred, '^job stalled') then write('HSET', key, 'defa', cancelReason) end
   if set == 'delayed' then
     promote(q, 0, true)
   elseif set == 'waiting-children' then

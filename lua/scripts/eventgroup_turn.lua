@@ -29,7 +29,7 @@ local function settle(outcome)
   local id, move = outcome[NoteOutcome.id], outcome[NoteOutcome.move]
   if move == 'done' then
     -- The work is done, whoever holds the note by now. The XACK needs no undoing, because the note is what counts.
-    if string.sub(id, 1, 1) ~= 'x' then peek('XACK', stream, eventGroup, id) end
+    if sub(id, 1, 1) ~= 'x' then peek('XACK', stream, eventGroup, id) end
     write('HDEL', state, 'note:' .. id, 'tries:' .. id)
     write('ZREM', due, id)
   elseif holds(id, outcome[NoteOutcome.delivery]) then

@@ -19,7 +19,7 @@ function changes.resume(settings, group)
   if isOutOfLine and needsSlot(id, group.name, place) then occupy(id, group.name, place) end
   settings.paused = nil
   settings.failedJob = nil
-  group.limitedUntil = 0
+  group.pace.limitedUntil = 0
 end
 
 function changes.weight(settings) settings.weight = amount > 1 and amount or nil end
@@ -29,18 +29,18 @@ function changes.rate(settings, group)
   settings.max = amount > 0 and amount or nil
   settings.duration = amount > 0 and millis or nil
   -- The window that is open lasts no longer than one of the new limit.
-  group.windowEnd = math.min(group.windowEnd, now + select(3, limitsOf(group)))
+  group.pace.windowEnd = math.min(group.pace.windowEnd, now + applySettings(group.pace, group.name).duration)
 end
 
 return once(function()
   runEvenWhenFull()
   local q = queueAt(base)
   openIndex()
-  local group = changeGroup(groupName(args[GroupChangeArgs.group]))
-  group.settings = copySettings(group)
-  changes[args[GroupChangeArgs.change]](group.settings, group)
-  group.credit = math.min(group.credit, (group.settings.weight or 1) - 1)
-  saveSettings(group, group.settings)
+  local group = groupAt(groupName(args[GroupChangeArgs.group]))
+  local settings = ownPace(group).settings
+  changes[args[GroupChangeArgs.change]](settings, group)
+  group.pace.credit = math.min(group.pace.credit, (settings.weight or 1) - 1)
+  saveSettings(group)
   saveIndex(q)
   q.wake = true
   wakeWorker(q)

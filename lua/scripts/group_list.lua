@@ -39,7 +39,7 @@ local function oldestJob(group)
   if time and group.waiting > 1 and not isOrdered(group.name) then
     local prefix = linePrefix(group.name)
     local last = call('ZREVRANGEBYLEX', LINES, '(' .. prefix .. ':', '(' .. prefix, 'LIMIT', '0', '1')[1]
-    local otherTime, other = createdAt(readGroupLine(group, 1, prefix .. string.sub(splitEntry(last), 1, -17))[1])
+    local otherTime, other = createdAt(readGroupLine(group, 1, prefix .. sub(splitEntry(last), 1, -17))[1])
     if otherTime and otherTime < time then return otherTime, other end
   end
   return time or 0, time and id or ''
@@ -50,7 +50,7 @@ local function headOf(group)
   local id = group.holder
   local slot = isOrdered(group.name) and id ~= '' and call('HGET', SLOTS, id)
   if not slot then return '' end
-  if not needsSlot(id, group.name, string.sub(slot, 1, PLACE_LENGTH)) then
+  if not needsSlot(id, group.name, sub(slot, 1, PLACE_LENGTH)) then
     group.running = math.max(group.running - 1, 0)
     return ''
   end
@@ -62,7 +62,7 @@ local function describe(group, always)
   local oldestAt, oldest = oldestJob(group)
   local head, due = headOf(group)
   local room, hold, ends = roomOf(group)
-  local own = group.settings
+  local own = group.pace.settings
   if hold == 'full' and due then
     hold = 'delayed'
     ends = due
@@ -92,8 +92,8 @@ end
 -- describePage goes through the groups that have a state, and then those that only have settings. The cursor is the
 -- letter of the pass and the scan's own, or '' before the first page and after the last.
 local function describePage(cursor)
-  local isSecondPass = string.sub(cursor, 1, 1) == 'b'
-  local page = call('HSCAN', isSecondPass and SETTINGS or STATES, cursor == '' and '0' or string.sub(cursor, 2),
+  local isSecondPass = sub(cursor, 1, 1) == 'b'
+  local page = call('HSCAN', isSecondPass and SETTINGS or STATES, cursor == '' and '0' or sub(cursor, 2),
     'COUNT', GROUPS_IN_PAGE)
   local names = every(page[2], 1, 2)
   loadGroups(names)

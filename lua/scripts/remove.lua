@@ -45,10 +45,10 @@ local function splitKey(key)
     -- A shorter guess may be in another Cluster slot, or outside the keys that the user may read.
     local found = redis.pcall('EXISTS', at .. 'meta', at .. 'events')
     if type(found) == 'number' and found > 0 then break end
-    at = string.match(string.sub(at, 1, -2), '^(.*:)')
+    at = string.match(sub(at, 1, -2), '^(.*:)')
   end
   at = at or last
-  return at, string.sub(key, #at + 1)
+  return at, sub(key, #at + 1)
 end
 
 -- scan reads the next page of a job's children, or moves on to the next link.

@@ -25,7 +25,7 @@ end
 -- isInnerQueues tells a job of another queue, whose prefix starts with this queue's prefix and name.
 local function isInnerQueues(id)
   for colon in string.gmatch(id, '():') do
-    local inner = base .. string.sub(id, 1, colon)
+    local inner = base .. sub(id, 1, colon)
     if call('EXISTS', inner .. 'meta', inner .. 'id') > 0 then return true end
   end
   return false

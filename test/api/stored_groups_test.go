@@ -73,3 +73,18 @@ func TestStoredPlacesOrderAGroup(t *testing.T) {
 		})
 	}
 }
+
+func TestStoredShortStatesHoldAGroup(t *testing.T) {
+	ctx, q, groups := t.Context(), frozenQueue(t, "short"), bullgo.Groups{Ordered: true}
+	acme, err := q.Group(ctx, "acme")
+	expect.NoError(t, err)
+	expect.Equal(t, "the group that waits", []any{acme.Waiting, acme.Hold, acme.HeldBy}, []any{1, bullgo.GroupDelayed, "1"})
+
+	w := workertest.Start(t, q, workertest.Succeed, bullgo.WorkerConfig{Groups: &groups})
+	w.Await(t, 2)
+	summary, err := q.GroupSummary(ctx)
+	expect.NoError(t, err)
+	expect.Equal(t, "the summary", summary, bullgo.GroupSummary{Settings: &groups, HasWorkers: true, Groups: 1, Full: 1})
+	expect.NoError(t, q.Promote(ctx, "1"))
+	expect.Equal(t, "the order of the jobs", ran(t, w, 4), []string{"3", "4", "1", "2"})
+}

@@ -130,11 +130,18 @@ func (s *scene) end(name string, err error) {
 
 // hurry does what an idle worker's timers would do within seconds: it makes the worker call, and check the index.
 func (s *scene) hurry() {
+	s.checkAt(time.UnixMilli(0))
+	expect.NoError(s.t, s.rdb.ZAdd(s.t.Context(), s.key("marker"), redis.Z{Member: "0"}).Err())
+}
+
+// postponeCheck leaves it to the claims of the next seconds to find what has gone from the index.
+func (s *scene) postponeCheck() { s.checkAt(time.Now().Add(4 * time.Second)) }
+
+func (s *scene) checkAt(at time.Time) {
 	const script = `
 		local header = redis.call('HGET', KEYS[1], 'bullgoGroups')
-		if header then redis.call('HSET', KEYS[1], 'bullgoGroups', (string.gsub(header, '"checkAt":%d+', '"checkAt":0'))) end
-		return redis.call('ZADD', KEYS[2], 0, '0')`
-	expect.NoError(s.t, s.rdb.Eval(s.t.Context(), script, []string{s.key("meta"), s.key("marker")}).Err())
+		return header and redis.call('HSET', KEYS[1], 'bullgoGroups', (header:gsub('"checkAt":%d+', '"checkAt":' .. ARGV[1]))) or 0`
+	expect.NoError(s.t, s.rdb.Eval(s.t.Context(), script, []string{s.key("meta")}, at.UnixMilli()).Err())
 }
 
 func (s *scene) await(what string, cond func() bool) {

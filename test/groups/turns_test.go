@@ -4,6 +4,7 @@ import (
 	"context"
 	"encoding/json"
 	"fmt"
+	"maps"
 	"slices"
 	"strings"
 	"testing"
@@ -205,6 +206,25 @@ func TestLargeJobsKeepTheirTurns(t *testing.T) {
 		}
 	}
 	expect.Equal(t, "the order", started, names)
+}
+
+func TestRemovedJobsCostTheirGroupNothing(t *testing.T) {
+	s := newScene(t)
+	ctx := t.Context()
+	groups := bullgo.Groups{Concurrency: 2, Limiter: &bullgo.Limiter{Max: 2, Duration: time.Hour}}
+	expect.NoError(t, s.q.Pause(ctx))
+	s.add("a1", "a2", "a3", "a4", "b1", "b2", "b3", "b4", "c1", "c2", "d1")
+	s.start(20, groups)
+	s.await("the jobs are sorted", func() bool { return s.summary().Unsorted == 0 && s.summary().Groups == 4 })
+	s.postponeCheck()
+	for _, id := range []string{"a1", "b2", "d1"} {
+		expect.NoError(t, s.q.Remove(ctx, id, bullgo.RemoveOptions{}))
+	}
+
+	expect.NoError(t, s.q.Resume(ctx))
+	s.expectStarts("a2", "a3", "b1", "b3", "c1", "c2")
+	expect.Equal(t, "the groups", slices.Sorted(maps.Keys(s.groups())), []string{"a", "b", "c"})
+	expect.Equal(t, "the groups with a state", s.summary().Groups, 3)
 }
 
 func TestBacklogLeavesOutHeldJobs(t *testing.T) {
