@@ -64,7 +64,7 @@ local function fill(q, want, anyEnded, selectJobs, groups)
   end
   if built then built.flush() else wakeWorker(q) end
 
-  local nothingLeft = want <= 0 or (state == 'empty' and not due and not jobs.ids[1])
+  local nothingLeft = want <= 0 or (jobs and not jobs.ids[1] and not due)
   if anyEnded and nothingLeft and call('EXISTS', base .. 'wait', base .. 'active', base .. 'prioritized') == 0 then
     emit(q, 'drained')
   end

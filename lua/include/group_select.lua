@@ -96,7 +96,7 @@ local function unpick(positions)
     local pace = ownPace(group)
     group.waiting = group.waiting + 1
     group.running = group.running - 1
-    pace.credit = math.min(pace.credit + 1, pace.weight)
+    pace.credit = pace.credit % pace.weight + 1
     if pace.max > 0 then pace.used = pace.used - 1 end
     if pace.max > 0 and pace.used == 0 then pace.windowEnd = 0 end
     if not isBack[group] then moveToBack(group) end
@@ -130,7 +130,7 @@ local function dropStalePicks()
     end
   end
   unpick(positions)
-  local further = floor((MAX_MISSES - #positions) / #groups)
+  local further = floor(math.max(MAX_MISSES - #positions, 0) / #groups)
   for _, group in ipairs(groups) do dropStaleEntries((readGroupLine(group, pickCounts[group] + further))) end
   return true
 end

@@ -210,6 +210,20 @@ func (s *scene) indexKeys() []string {
 	return s.rdb.Keys(s.t.Context(), s.key("bullgo:group-*")).Val()
 }
 
+// announced returns the job id of each event of a name, in Redis's order.
+func (s *scene) announced(name string) []string {
+	events, err := s.rdb.XRange(s.t.Context(), s.key("events"), "-", "+").Result()
+	expect.NoError(s.t, err)
+	var ids []string
+	for _, event := range events {
+		if event.Values["event"] == name {
+			id, _ := event.Values["jobId"].(string)
+			ids = append(ids, id)
+		}
+	}
+	return ids
+}
+
 var ordered = bullgo.Groups{Ordered: true}
 
 // backOff is a failed attempt whose retry no test waits for.

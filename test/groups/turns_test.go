@@ -199,13 +199,46 @@ func TestLargeJobsKeepTheirTurns(t *testing.T) {
 	}
 	cfg := config(7, bullgo.Groups{Limiter: &bullgo.Limiter{Max: 2, Duration: time.Hour}})
 	workertest.Start(t, s.q, workertest.Succeed, cfg).Await(t, 10)
-	var started []string
-	for _, event := range s.rdb.XRange(t.Context(), s.key("events"), "-", "+").Val() {
-		if event.Values["event"] == "active" {
-			started = append(started, fmt.Sprint(event.Values["jobId"]))
-		}
+	expect.Equal(t, "the order", s.announced("active"), names)
+}
+
+// A claim ends after 1 MiB of data, which here is in the middle of a turn or at its end.
+func TestLargeJobsKeepTheirGroupsWeights(t *testing.T) {
+	for _, c := range []struct {
+		weight, bytes int
+		want          string
+	}{
+		{2, 600_000, "aabaabaabaaa"},
+		{3, 600_000, "aaabaaabaaab"},
+		{4, 400_000, "aaaabaaaabab"},
+	} {
+		t.Run(fmt.Sprintf("weight %d, %d bytes", c.weight, c.bytes), func(t *testing.T) {
+			s := newScene(t)
+			expect.NoError(t, s.q.SetGroupWeight(t.Context(), "a", c.weight))
+			data := json.RawMessage(`"` + strings.Repeat("x", c.bytes) + `"`)
+			for i, group := range strings.Split("aaaaaaaaabbb", "") {
+				workertest.Add(t, s.q, "job", data, &bullgo.JobOptions{JobID: fmt.Sprint(group, i), Group: group})
+			}
+			workertest.Start(t, s.q, workertest.Succeed, config(50, bullgo.Groups{})).Await(t, len(c.want))
+			var turns []byte
+			for _, id := range s.announced("active") {
+				turns = append(turns, id[0])
+			}
+			expect.Equal(t, "the turns", string(turns), c.want)
+		})
 	}
-	expect.Equal(t, "the order", started, names)
+}
+
+func TestDrainedIsAnnouncedWhenOnlyARemovedJobWasLeft(t *testing.T) {
+	s := newScene(t)
+	s.add("a1", "a2")
+	w := s.start(1, ordered)
+	s.expectStarts("a1")
+	s.postponeCheck()
+	expect.NoError(t, s.q.Remove(t.Context(), "a2", bullgo.RemoveOptions{}))
+	s.end("a1", nil)
+	w.Await(t, 1)
+	expect.Equal(t, "the drained events", len(s.announced("drained")), 1)
 }
 
 func TestRemovedJobsCostTheirGroupNothing(t *testing.T) {
